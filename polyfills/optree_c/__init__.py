@@ -1,0 +1,1 @@
+"""Polyfills for optree's C extension."""
