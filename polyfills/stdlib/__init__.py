@@ -1,0 +1,42 @@
+"""Plain-Python stand-ins for the C parts of builtins and the standard library.
+
+Importing this package registers them. Each one keeps its original's results, errors, laziness and
+order of calls into user code, or calls `untraceable` where it cannot.
+
+Two habits recur. `list.__len__(self)` and the like bypass a subclass's overrides where C does.
+And no generator surrounds a callback, because it would turn `StopIteration` into `RuntimeError`.
+"""
+
+from polyfills.stdlib import (
+    bisection,
+    callables,
+    combinatorics,
+    heaps,
+    iterators,
+    mappings,
+    numeric,
+    reductions,
+    reprs,
+    sequences,
+    sets,
+    sorting,
+    strings,
+    views,
+)
+
+__all__ = [
+    "bisection",
+    "callables",
+    "combinatorics",
+    "heaps",
+    "iterators",
+    "mappings",
+    "numeric",
+    "reductions",
+    "reprs",
+    "sequences",
+    "sets",
+    "sorting",
+    "strings",
+    "views",
+]

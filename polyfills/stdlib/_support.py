@@ -1,0 +1,103 @@
+"""Registration shorthands, and the pieces of the C API that several stand-ins share."""
+
+from collections.abc import Callable, Iterator
+from operator import eq, ge, gt, le, lt, ne
+from typing import Any, TypeVar
+
+from polyfills.registry import substitute_in_graph, untraceable
+
+AnyFunction = Callable[..., Any]
+Comparison = Callable[[Any, Any], Any]
+_Function = TypeVar("_Function", bound=AnyFunction)
+
+MISSING: Any = object()
+COMPARISONS: dict[str, Comparison] = {
+    "__eq__": eq,
+    "__ne__": ne,
+    "__lt__": lt,
+    "__le__": le,
+    "__gt__": gt,
+    "__ge__": ge,
+}
+_IMMUTABLE_TYPE_FLAG = 1 << 8
+
+
+def replaces(*originals: Any, pure: bool = False) -> Callable[[_Function], _Function]:
+    """Register a stand-in and return it as it is, so that other stand-ins can build on it."""
+
+    def register(stand_in: _Function) -> _Function:
+        for original in originals:
+            # The text signatures of C functions come, go and change between Python versions.
+            substitute_in_graph(
+                original, can_constant_fold_through=pure, skip_signature_check=True
+            )(stand_in)
+        return stand_in
+
+    return register
+
+
+def needs_constants(*args: object) -> Any:
+    untraceable("this step is computed in C, which needs constant arguments")
+
+
+def folded(function: _Function) -> _Function:
+    """Have a tracer run `function` natively on constants, and never look inside it."""
+    replaces(function, pure=True)(needs_constants)
+    return function
+
+
+def wording(function: AnyFunction, *args: object, **kwargs: object) -> str:
+    """The message with which this Python rejects a call."""
+    try:
+        function(*args, **kwargs)
+    except (TypeError, ValueError) as error:
+        return str(error)
+    raise AssertionError(f"{function!r} accepted {args!r} and {kwargs!r}")
+
+
+def type_name(value: object) -> str:
+    """The name that C messages use, which includes the module for types written in C."""
+    kind = type(value)
+    if kind.__flags__ & _IMMUTABLE_TYPE_FLAG and kind.__module__ != "builtins":
+        return f"{kind.__module__}.{kind.__name__}"
+    return kind.__name__
+
+
+def iterate(iterable: Any, complaint: str) -> Iterator[Any]:
+    """`iter`, with another message for its `TypeError`."""
+    try:
+        iterator: Iterator[Any] = iter(iterable)
+    except TypeError:
+        pass  # C replaces the error, so the new one must not get it as a context.
+    else:
+        return iterator
+    raise TypeError(complaint)
+
+
+def as_double(number: Any) -> float:
+    """What `PyFloat_AsDouble` gives: unlike `float`, it parses no text."""
+    kind = type(number)
+    if issubclass(kind, float):
+        return float.__float__(number)
+    if not hasattr(kind, "__float__") and not hasattr(kind, "__index__"):
+        raise TypeError(f"must be real number, not {type_name(number)}")
+    return float(number)
+
+
+def reflected(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The `__rop__` of a C slot that takes its operands in written order."""
+
+    def reflection(self: Any, other: Any, /) -> Any:
+        return method(other, self)
+
+    return reflection
+
+
+def negated(equals: Comparison) -> Comparison:
+    """The `__ne__` that goes with an `__eq__`."""
+
+    def differs(self: Any, other: Any, /) -> Any:
+        answer = equals(self, other)
+        return answer if answer is NotImplemented else not answer
+
+    return differs

@@ -1,0 +1,41 @@
+"""The C functions of `bisect`."""
+
+import bisect
+import operator
+from typing import Any
+
+from polyfills.registry import untraceable
+from polyfills.stdlib._support import AnyFunction, Comparison, replaces
+
+
+def _register(side: str, goes_before: Comparison) -> None:
+    @replaces(getattr(bisect, f"bisect_{side}"), pure=True)
+    def locate(
+        a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: AnyFunction | None = None
+    ) -> int:
+        if isinstance(a, dict) or not hasattr(type(a), "__getitem__"):
+            untraceable("bisecting something that is not a sequence")
+        low = operator.index(lo)
+        high = -1 if hi is None else operator.index(hi)
+        if low < 0:
+            raise ValueError("lo must be non-negative")
+        if high == -1:
+            high = len(a)
+        while low < high:
+            middle = (low + high) // 2
+            if goes_before(x, a[middle] if key is None else key(a[middle])):
+                high = middle
+            else:
+                low = middle + 1
+        return low
+
+    @replaces(getattr(bisect, f"insort_{side}"))
+    def insert(
+        a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: AnyFunction | None = None
+    ) -> None:
+        position = locate(a, x if key is None else key(x), lo, hi, key=key)
+        a.insert(position, x)
+
+
+_register("left", lambda new, old: not old < new)
+_register("right", operator.lt)

@@ -1,0 +1,134 @@
+"""`sum`, and the `math` functions that read iterables, with C's rounding."""
+
+import builtins
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from polyfills.registry import untraceable
+from polyfills.stdlib._support import MISSING, as_double, folded, replaces, wording
+
+_COMPENSATES_FLOATS = sys.version_info >= (3, 12)
+_COMPENSATES_ALL_NUMBERS = sys.version_info >= (3, 14)
+_MACHINE_INTS = range(-sys.maxsize - 1, sys.maxsize + 1)
+_UNSUMMABLE = {kind: wording(sum, (), kind()) for kind in (str, bytes, bytearray)}
+_UNSUMMABLE_TYPES = tuple(_UNSUMMABLE)
+
+
+@replaces(builtins.sum, pure=True)
+def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
+    """C goes through ints, then floats, then anything, and never returns to an earlier stage."""
+    iterator = iter(iterable)
+    if isinstance(start, _UNSUMMABLE_TYPES):
+        for kind, complaint in _UNSUMMABLE.items():
+            if issubclass(type(start), kind):
+                raise TypeError(complaint)
+    total = start
+    if type(total) is int and total in _MACHINE_INTS:
+        for item in iterator:
+            total = total + item
+            kind = type(item)
+            if kind is not int and kind is not bool:
+                break
+            if item not in _MACHINE_INTS or total not in _MACHINE_INTS:
+                break
+        else:
+            return total
+    if type(total) is float:
+        total, finished = _sum_floats(total, iterator)
+        if finished:
+            return total
+    if _COMPENSATES_ALL_NUMBERS and type(total) is complex:
+        untraceable("a compensated sum of complex numbers")
+    for item in iterator:
+        total = total + item
+    return total
+
+
+def _sum_floats(total: float, iterator: Iterator[Any]) -> tuple[Any, bool]:
+    """Add up to and including the first item that is no real number; say if none was left."""
+    lost = 0.0
+    for item in iterator:
+        if type(item) is not float:
+            if not issubclass(type(item), int):
+                return _corrected(total, lost) + item, False
+            if _COMPENSATES_ALL_NUMBERS:
+                item = int.__float__(item)
+            elif int.__index__(item) in _MACHINE_INTS:
+                total += int.__float__(item)
+                continue
+            else:
+                return _corrected(total, lost) + item, False
+        rounded = total + item
+        if _COMPENSATES_FLOATS:
+            larger, smaller = (total, item) if abs(total) >= abs(item) else (item, total)
+            lost += (larger - rounded) + smaller
+        total = rounded
+    return _corrected(total, lost), True
+
+
+def _corrected(total: float, lost: float) -> float:
+    return total + lost if lost and math.isfinite(lost) else total
+
+
+@replaces(math.prod, pure=True)
+def prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
+    for item in iterable:
+        start = start * item
+    return start
+
+
+@folded
+def _in_c(name: str, *args: object) -> Any:
+    return getattr(math, name)(*args)
+
+
+def _doubles(numbers: Iterable[Any]) -> tuple[float, ...]:
+    return tuple([as_double(number) for number in numbers])
+
+
+@replaces(math.fsum, pure=True)
+def fsum(numbers: Iterable[Any], /) -> Any:
+    return _in_c("fsum", _doubles(numbers))
+
+
+@replaces(math.hypot, pure=True)
+def hypot(*coordinates: Any) -> Any:
+    return _in_c("hypot", *_doubles(coordinates))
+
+
+def _coordinates(point: Any) -> tuple[Any, ...]:
+    return tuple(tuple.__iter__(point) if isinstance(point, tuple) else point)
+
+
+@replaces(math.dist, pure=True)
+def dist(p: Any, q: Any, /) -> Any:
+    p, q = _coordinates(p), _coordinates(q)
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return hypot(*[as_double(a) - as_double(b) for a, b in zip(p, q, strict=True)])
+
+
+if sys.version_info >= (3, 12):
+    _REALS = (int, float, bool)
+
+    @replaces(math.sumprod, pure=True)
+    def sumprod(p: Iterable[Any], q: Iterable[Any], /) -> Any:
+        """C keeps extra precision for as long as it has met only plain numbers."""
+        lefts, rights = iter(p), iter(q)
+        plain_lefts, plain_rights = [], []
+        total = MISSING
+        while True:
+            left, right = next(lefts, MISSING), next(rights, MISSING)
+            if (left is MISSING) != (right is MISSING):
+                raise ValueError("Inputs are not the same length")
+            if total is MISSING:
+                if type(left) in _REALS and type(right) in _REALS:
+                    plain_lefts.append(left)
+                    plain_rights.append(right)
+                    continue
+                total = _in_c("sumprod", tuple(plain_lefts), tuple(plain_rights))
+            if left is MISSING:
+                return total
+            total = total + left * right

@@ -1,0 +1,100 @@
+"""Functions that consume an iterable and give one value."""
+
+import builtins
+import functools
+import operator
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from polyfills.stdlib._support import (
+    MISSING,
+    AnyFunction,
+    Comparison,
+    iterate,
+    replaces,
+    type_name,
+    wording,
+)
+
+
+@replaces(builtins.all, pure=True)
+def all_(iterable: Iterable[object], /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+@replaces(builtins.any, pure=True)
+def any_(iterable: Iterable[object], /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def _extreme(original: AnyFunction, beats: Comparison) -> AnyFunction:
+    no_arguments = wording(original)
+    no_items = wording(original, ())
+    needless_default = wording(original, 0, 0, default=0)
+
+    def extreme(*args: Any, key: AnyFunction | None = None, default: Any = MISSING) -> Any:
+        if len(args) == 1:
+            args = args[0]
+        elif not args:
+            raise TypeError(no_arguments)
+        elif default is not MISSING:
+            raise TypeError(needless_default)
+        best, best_rank = default, MISSING
+        for item in args:
+            rank = item if key is None else key(item)
+            if best_rank is MISSING or beats(rank, best_rank):
+                best, best_rank = item, rank
+        if best is MISSING:
+            raise ValueError(no_items)
+        return best
+
+    return extreme
+
+
+replaces(min, pure=True)(_extreme(min, operator.lt))
+replaces(max, pure=True)(_extreme(max, operator.gt))
+
+
+def _reduce(function: AnyFunction, iterable: Any, /, initial: Any = MISSING) -> Any:
+    iterator = iterate(iterable, "reduce() arg 2 must support iteration")
+    total = next(iterator, MISSING) if initial is MISSING else initial
+    if total is MISSING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    for item in iterator:
+        total = function(total, item)
+    return total
+
+
+@replaces(functools.reduce)
+def reduce(*args: Any, **kwargs: Any) -> Any:
+    if kwargs and sys.version_info < (3, 14):
+        raise TypeError("reduce() takes no keyword arguments")
+    return _reduce(*args, **kwargs)
+
+
+def _searched(iterable: object) -> Iterator[Any]:
+    return iterate(iterable, f"argument of type '{type_name(iterable)}' is not iterable")
+
+
+@replaces(operator.countOf, pure=True)
+def count_of(iterable: object, value: object, /) -> int:
+    count = 0
+    for item in _searched(iterable):
+        if item is value or item == value:
+            count += 1
+    return count
+
+
+@replaces(operator.indexOf, pure=True)
+def index_of(iterable: object, value: object, /) -> int:
+    for position, item in enumerate(_searched(iterable)):
+        if item is value or item == value:
+            return position
+    raise ValueError("sequence.index(x): x not in sequence")

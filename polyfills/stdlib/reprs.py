@@ -1,0 +1,98 @@
+"""`repr` of the containers, with the markers that C prints for one that contains itself."""
+
+import sys
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from polyfills.stdlib._support import replaces, type_name
+from polyfills.stdlib.views import ITEMS, KEYS, VALUES
+
+Show = Callable[[Any], str]
+
+# A cycle can pass through a user's `__repr__`, so this cannot be handed down as an argument.
+_being_shown: list[object] = []
+
+
+def _shows(*bases: type, again: str) -> Callable[[Show], Show]:
+    """Register a `__repr__` that gives `again`, with the type's name for `@`, inside itself."""
+
+    def register(show: Show) -> Show:
+        def show_once(self: Any, /) -> str:
+            for container in _being_shown:
+                if container is self:
+                    return again.replace("@", _label(self))
+            _being_shown.append(self)
+            try:
+                return show(self)
+            finally:
+                _being_shown.pop()
+
+        return replaces(*[base.__repr__ for base in bases], pure=True)(show_once)
+
+    return register
+
+
+def _label(container: object) -> str:
+    return "namespace" if type(container) is SimpleNamespace else type_name(container)
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join([repr(item) for item in items])
+
+
+@_shows(list, again="[...]")
+def list_repr(self: list[Any]) -> str:
+    return f"[{_listed(list.__iter__(self))}]"
+
+
+@_shows(tuple, again="(...)")
+def tuple_repr(self: tuple[Any, ...]) -> str:
+    return f"({_listed(tuple.__iter__(self))}{',' if tuple.__len__(self) == 1 else ''})"
+
+
+@_shows(deque, again="[...]")
+def deque_repr(self: deque[Any]) -> str:
+    limit = "" if self.maxlen is None else f", maxlen={self.maxlen}"
+    return f"{type(self).__name__}([{_listed(list(self))}]{limit})"
+
+
+@_shows(set, frozenset, again="@(...)")
+def set_repr(self: Any) -> str:
+    base: Any = set if issubclass(type(self), set) else frozenset
+    if not base.__len__(self):
+        return f"{_label(self)}()"
+    members = "{" + _listed(list(self)) + "}"
+    return members if type(self) is set else f"{_label(self)}({members})"
+
+
+@_shows(dict, again="{...}")
+def dict_repr(self: dict[Any, Any]) -> str:
+    return "{" + ", ".join([f"{key!r}: {value!r}" for key, value in dict.items(self)]) + "}"
+
+
+@_shows(OrderedDict, again="...")
+def ordered_repr(self: OrderedDict[Any, Any]) -> str:
+    if not len(self):
+        return f"{type(self).__name__}()"
+    contents = dict(self) if sys.version_info >= (3, 12) else list(self.items())
+    return f"{type(self).__name__}({contents!r})"
+
+
+@replaces(defaultdict.__repr__)
+def defaultdict_repr(self: defaultdict[Any, Any], /) -> str:
+    contents = dict_repr(self)
+    return f"{type(self).__name__}({self.default_factory!r}, {contents})"
+
+
+@_shows(KEYS, ITEMS, VALUES, again="...")
+def view_repr(self: Any) -> str:
+    return f"{type(self).__name__}([{_listed(list(self))}])"
+
+
+@_shows(SimpleNamespace, again="@(...)")
+def namespace_repr(self: SimpleNamespace) -> str:
+    attributes = list(vars(self).items())
+    shown = [f"{name}={value!r}" for name, value in attributes if isinstance(name, str) and name]
+    return f"{_label(self)}({', '.join(shown)})"

@@ -1,0 +1,183 @@
+"""Joining and formatting. C parses the template; we look values up and convert them."""
+
+import operator
+import re
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+from polyfills.registry import untraceable
+from polyfills.stdlib._support import as_double, folded, iterate, replaces, type_name, wording
+
+_string = import_module("_string")
+
+_PERCENT_FIELD = re.compile(r"%(?:\(([^()]*)\))?([-+ #0]*\d*(?:\.\d*)?)[hlL]?([sradiuoxXeEfFgGc])")
+_DEEPEST_SPEC = 2
+_NOW_MANUAL = wording("{}{0}".format, 0)
+_NOW_AUTOMATIC = wording("{0}{}".format, 0)
+
+
+def _exact(text: str) -> str:
+    """The characters of a string, without its subclass."""
+    return text if type(text) is str else str.__str__(text)
+
+
+@folded
+def _join(separator: str, parts: tuple[str, ...]) -> str:
+    return separator.join(parts)
+
+
+@replaces(str.join, pure=True)
+def join(self: str, iterable: Iterable[Any], /) -> str:
+    parts = list(iterate(iterable, "can only join an iterable"))
+    for position, part in enumerate(parts):
+        if type(part) is not str:
+            if not issubclass(type(part), str):
+                raise TypeError(
+                    f"sequence item {position}: expected str instance, {type_name(part)} found"
+                )
+            parts[position] = _exact(part)
+    return _join(_exact(self), tuple(parts))
+
+
+def _converted(value: object, conversion: str) -> str:
+    if conversion == "s":
+        return str(value)
+    return repr(value) if conversion == "r" else f"{value!a}"
+
+
+@folded
+def _parse_braces(template: str) -> tuple[Any, ...] | None:
+    """Rows of literal, argument, path from it, spec and conversion; `None` if malformed."""
+    rows = []
+    try:
+        for literal, field, spec, conversion in _string.formatter_parser(template):
+            if conversion not in (None, "s", "r", "a"):
+                return None
+            first, path = (None, ()) if field is None else _string.formatter_field_name_split(field)
+            rows.append((literal, first, tuple(path), spec, conversion))
+    except ValueError:
+        return None
+    return tuple(rows)
+
+
+class _BraceFormatter:
+    """One call of `format` or `format_map`: nested specs share its field numbering."""
+
+    def __init__(self, positional: tuple[Any, ...] | None, named: Any) -> None:
+        self.positional = positional
+        self.named = named
+        self.next_automatic = 0
+        self.is_manual = False
+
+    def render(self, template: str, depth: int = 1) -> str:
+        if depth > _DEEPEST_SPEC:
+            raise ValueError("Max string recursion exceeded")
+        rows = _parse_braces(template)
+        if rows is None:
+            untraceable("a malformed format string")
+        text = ""
+        for literal, first, path, spec, conversion in rows:
+            text += literal
+            if first is None:
+                continue
+            value = self.argument(first)
+            for is_attribute, step in path:
+                value = getattr(value, step) if is_attribute else value[step]
+            if conversion is not None:
+                value = _converted(value, conversion)
+            text += _exact(format(value, self.render(spec, depth + 1) if "{" in spec else spec))
+        return text
+
+    def argument(self, field: int | str) -> Any:
+        if isinstance(field, int):
+            if self.next_automatic:
+                raise ValueError(_NOW_MANUAL)
+            self.is_manual = True
+        elif field:
+            return self.named[field]
+        else:
+            if self.is_manual:
+                raise ValueError(_NOW_AUTOMATIC)
+            field = self.next_automatic
+            self.next_automatic += 1
+        if self.positional is None:
+            raise ValueError("Format string contains positional fields")
+        if field >= len(self.positional):
+            raise IndexError(f"Replacement index {field} out of range for positional args tuple")
+        return self.positional[field]
+
+
+@replaces(str.format, pure=True)
+def format_(self: str, /, *args: Any, **kwargs: Any) -> str:
+    return _BraceFormatter(args, kwargs).render(_exact(self))
+
+
+@replaces(str.format_map, pure=True)
+def format_map(self: str, mapping: Any, /) -> str:
+    return _BraceFormatter(None, mapping).render(_exact(self))
+
+
+@folded
+def _parse_percents(template: str) -> tuple[tuple[Any, ...], str] | None:
+    """Rows of literal, key, flags and conversion, then the last literal; `None` if unusual."""
+    rows = []
+    literal, position = "", 0
+    while (start := template.find("%", position)) >= 0:
+        literal += template[position:start]
+        if template.startswith("%%", start):
+            literal, position = literal + "%", start + 2
+        elif field := _PERCENT_FIELD.match(template, start):
+            rows.append((literal, *field.groups()))
+            literal, position = "", field.end()
+        else:
+            return None
+    if len({key is None for _, key, _, _ in rows}) > 1:
+        return None
+    return tuple(rows), literal + template[position:]
+
+
+@folded
+def _percent_constant(field: str, value: object) -> str:
+    return field % (value,)
+
+
+def _percent_field(value: Any, flags: str, conversion: str) -> str:
+    kind = type(value)
+    if conversion in "sra":
+        value, conversion = _exact(_converted(value, conversion)), "s"
+    elif conversion in "eEfFgG":
+        value = as_double(value)
+    elif value is None or kind in (int, float, str):
+        pass
+    elif issubclass(kind, int):
+        value = int.__index__(value)
+    elif conversion in "diu" and hasattr(kind, "__int__"):
+        value = int(value)
+    elif hasattr(kind, "__index__"):
+        value = operator.index(value)
+    else:
+        untraceable(f"%{conversion} of a {kind.__name__}")
+    return _percent_constant(f"%{flags}{conversion}", value)
+
+
+@replaces(str.__mod__, pure=True)
+def percent(self: str, values: Any, /) -> str:
+    parsed = _parse_percents(_exact(self))
+    if parsed is None:
+        untraceable("a % template that is malformed, has a * or mixes keys with positions")
+    rows, tail = parsed
+    kind = type(values)
+    is_mapping = hasattr(kind, "__getitem__") and not issubclass(kind, (tuple, str))
+    unused = list(tuple.__iter__(values)) if issubclass(kind, tuple) else [values]
+    text = ""
+    for literal, key, flags, conversion in rows:
+        if key is None and not unused:
+            raise TypeError("not enough arguments for format string")
+        if key is not None and not is_mapping:
+            raise TypeError("format requires a mapping")
+        value = unused.pop(0) if key is None else values[key]
+        text += literal + _percent_field(value, flags, conversion)
+    if unused and not is_mapping:
+        raise TypeError("not all arguments converted during string formatting")
+    return text + tail
