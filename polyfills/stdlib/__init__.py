@@ -3,8 +3,9 @@
 Importing this package registers them. Each one keeps its original's results, errors, laziness and
 order of calls into user code, or calls `untraceable` where it cannot.
 
-Two habits recur. `list.__len__(self)` and the like bypass a subclass's overrides where C does.
-And no generator surrounds a callback, because it would turn `StopIteration` into `RuntimeError`.
+Three habits recur. `list.__len__(self)` and the like bypass a subclass's overrides where C does.
+No generator surrounds a callback, because it would turn `StopIteration` into `RuntimeError`. And
+an iterator that is already open is read with `next`, because `for` would call `__iter__` again.
 """
 
 from polyfills.stdlib import (

@@ -336,7 +336,7 @@ class Tee(StandIn):
 
 def _tee_reuses_copyable_sources() -> bool:
     """Ask, because this changed in patch releases."""
-    (source,) = itertools.tee((), 1)
+    (source,) = itertools.tee("", 1)
     return itertools.tee(source, 1)[0] is source
 
 

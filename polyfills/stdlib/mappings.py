@@ -216,9 +216,8 @@ def defaultdict_reduce(self: Defaulting, /) -> tuple[Any, ...]:
 
 @replaces(vars(collections)["_count_elements"])
 def count_elements(mapping: Any, iterable: Iterable[Any], /) -> None:
-    elements = iter(iterable)
-    get = mapping.get
-    for element in elements:
+    elements, get = iter(iterable), mapping.get
+    while (element := next(elements, MISSING)) is not MISSING:
         mapping[element] = get(element, 0) + 1
 
 

@@ -11,7 +11,8 @@ from polyfills.stdlib._support import MISSING, as_double, folded, replaces, word
 
 _COMPENSATES_FLOATS = sys.version_info >= (3, 12)
 _COMPENSATES_ALL_NUMBERS = sys.version_info >= (3, 14)
-_MACHINE_INTS = range(-sys.maxsize - 1, sys.maxsize + 1)
+# Compared with, since `in range(...)` would pin a symbolic int to its value.
+_MIN_WORD, _MAX_WORD = -sys.maxsize - 1, sys.maxsize
 _UNSUMMABLE = {kind: wording(sum, (), kind()) for kind in (str, bytes, bytearray)}
 _UNSUMMABLE_TYPES = tuple(_UNSUMMABLE)
 
@@ -25,13 +26,13 @@ def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
             if issubclass(type(start), kind):
                 raise TypeError(complaint)
     total = start
-    if type(total) is int and total in _MACHINE_INTS:
-        for item in iterator:
+    if type(total) is int and _MIN_WORD <= total <= _MAX_WORD:
+        while (item := next(iterator, MISSING)) is not MISSING:
             total = total + item
             kind = type(item)
             if kind is not int and kind is not bool:
                 break
-            if item not in _MACHINE_INTS or total not in _MACHINE_INTS:
+            if not (_MIN_WORD <= item <= _MAX_WORD and _MIN_WORD <= total <= _MAX_WORD):
                 break
         else:
             return total
@@ -41,7 +42,7 @@ def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
             return total
     if _COMPENSATES_ALL_NUMBERS and type(total) is complex:
         untraceable("a compensated sum of complex numbers")
-    for item in iterator:
+    while (item := next(iterator, MISSING)) is not MISSING:
         total = total + item
     return total
 
@@ -49,13 +50,13 @@ def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
 def _sum_floats(total: float, iterator: Iterator[Any]) -> tuple[Any, bool]:
     """Add up to and including the first item that is no real number; say if none was left."""
     lost = 0.0
-    for item in iterator:
+    while (item := next(iterator, MISSING)) is not MISSING:
         if type(item) is not float:
             if not issubclass(type(item), int):
                 return _corrected(total, lost) + item, False
             if _COMPENSATES_ALL_NUMBERS:
                 item = int.__float__(item)
-            elif int.__index__(item) in _MACHINE_INTS:
+            elif _MIN_WORD <= int.__index__(item) <= _MAX_WORD:
                 total += int.__float__(item)
                 continue
             else:

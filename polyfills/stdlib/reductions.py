@@ -67,7 +67,7 @@ def _reduce(function: AnyFunction, iterable: Any, /, initial: Any = MISSING) -> 
     total = next(iterator, MISSING) if initial is MISSING else initial
     if total is MISSING:
         raise TypeError("reduce() of empty iterable with no initial value")
-    for item in iterator:
+    while (item := next(iterator, MISSING)) is not MISSING:
         total = function(total, item)
     return total
 
@@ -85,8 +85,8 @@ def _searched(iterable: object) -> Iterator[Any]:
 
 @replaces(operator.countOf, pure=True)
 def count_of(iterable: object, value: object, /) -> int:
-    count = 0
-    for item in _searched(iterable):
+    iterator, count = _searched(iterable), 0
+    while (item := next(iterator, MISSING)) is not MISSING:
         if item is value or item == value:
             count += 1
     return count
@@ -94,7 +94,9 @@ def count_of(iterable: object, value: object, /) -> int:
 
 @replaces(operator.indexOf, pure=True)
 def index_of(iterable: object, value: object, /) -> int:
-    for position, item in enumerate(_searched(iterable)):
+    iterator, position = _searched(iterable), 0
+    while (item := next(iterator, MISSING)) is not MISSING:
         if item is value or item == value:
             return position
+        position += 1
     raise ValueError("sequence.index(x): x not in sequence")

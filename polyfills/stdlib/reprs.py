@@ -69,7 +69,8 @@ def set_repr(self: Any) -> str:
 
 @_shows(dict, again="{...}")
 def dict_repr(self: dict[Any, Any]) -> str:
-    return "{" + ", ".join([f"{key!r}: {value!r}" for key, value in dict.items(self)]) + "}"
+    entries = [": ".join((repr(key), repr(value))) for key, value in dict.items(self)]
+    return "{" + ", ".join(entries) + "}"
 
 
 @_shows(OrderedDict, again="...")
@@ -77,7 +78,7 @@ def ordered_repr(self: OrderedDict[Any, Any]) -> str:
     if not len(self):
         return f"{type(self).__name__}()"
     contents = dict(self) if sys.version_info >= (3, 12) else list(self.items())
-    return f"{type(self).__name__}({contents!r})"
+    return f"{type(self).__name__}({_listed([contents])})"
 
 
 @replaces(defaultdict.__repr__)

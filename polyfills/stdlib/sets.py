@@ -5,6 +5,7 @@ ends up in the result, and how much of an iterator is consumed.
 """
 
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -127,6 +128,8 @@ def isdisjoint(self: Any, other: Any, /) -> bool:
 def issubset(self: Any, other: Any, /) -> bool:
     if _is_set(other):
         return issuperset(other, self)
+    if sys.version_info < (3, 12):
+        return issuperset(set(other), self)
     members = _plain(self)
     return len(_common(members, other)) == len(members)
 
