@@ -1,0 +1,166 @@
+"""Equality, hashing and the prefix order of specs."""
+
+from typing import Any
+
+from optree import PyTreeSpec
+
+from polyfills.optree_c.containers import has_exactly
+from polyfills.optree_c.conversions import as_bool, differ
+from polyfills.optree_c.layout import (
+    ARITY,
+    CUSTOM,
+    CUSTOM_TYPE,
+    DEQUE,
+    DICT_KINDS,
+    KIND,
+    LEAF,
+    METADATA,
+    NUM_LEAVES,
+    NUM_NODES,
+    SINCE_0_20,
+    Node,
+    build_spec,
+    child_positions,
+    complete_state_of,
+    keys_of,
+    without,
+)
+from polyfills.optree_c.node_types import registration_of
+from polyfills.registry import substitute_in_graph, untraceable
+
+
+@substitute_in_graph(PyTreeSpec.__eq__, can_constant_fold_through=True)
+def equal(self: PyTreeSpec, other: object, /) -> Any:
+    return _are_equal(self, other) if isinstance(other, PyTreeSpec) else NotImplemented
+
+
+@substitute_in_graph(PyTreeSpec.__ne__, can_constant_fold_through=True)
+def not_equal(self: PyTreeSpec, other: object, /) -> Any:
+    return not _are_equal(self, other) if isinstance(other, PyTreeSpec) else NotImplemented
+
+
+@substitute_in_graph(PyTreeSpec.__lt__, can_constant_fold_through=True)
+def less(self: PyTreeSpec, other: object, /) -> Any:
+    return _is_prefix(self, other, True) if isinstance(other, PyTreeSpec) else NotImplemented
+
+
+@substitute_in_graph(PyTreeSpec.__le__, can_constant_fold_through=True)
+def less_or_equal(self: PyTreeSpec, other: object, /) -> Any:
+    return _is_prefix(self, other, False) if isinstance(other, PyTreeSpec) else NotImplemented
+
+
+@substitute_in_graph(PyTreeSpec.__gt__, can_constant_fold_through=True)
+def greater(self: PyTreeSpec, other: object, /) -> Any:
+    return _is_prefix(other, self, True) if isinstance(other, PyTreeSpec) else NotImplemented
+
+
+@substitute_in_graph(PyTreeSpec.__ge__, can_constant_fold_through=True)
+def greater_or_equal(self: PyTreeSpec, other: object, /) -> Any:
+    return _is_prefix(other, self, False) if isinstance(other, PyTreeSpec) else NotImplemented
+
+
+@substitute_in_graph(PyTreeSpec.is_prefix, can_constant_fold_through=True)
+def is_prefix(self: PyTreeSpec, other: PyTreeSpec, /, *, strict: bool = False) -> bool:
+    return _is_prefix(self, other, as_bool(strict))
+
+
+@substitute_in_graph(PyTreeSpec.is_suffix, can_constant_fold_through=True)
+def is_suffix(self: PyTreeSpec, other: PyTreeSpec, /, *, strict: bool = False) -> bool:
+    return _is_prefix(other, self, as_bool(strict))
+
+
+@substitute_in_graph(PyTreeSpec.__hash__, can_constant_fold_through=True)
+def spec_hash(self: PyTreeSpec, /) -> int:
+    """Drop the custom metadata, which the hash ignores, to leave a spec whose hash can fold."""
+    nodes, none_is_leaf, namespace = complete_state_of(self)
+    stripped = list(nodes)
+    changed = False
+    for position, node in enumerate(nodes):
+        if node[KIND] == CUSTOM and node[METADATA] is not None:
+            stripped[position] = without(node, METADATA)
+            changed = True
+    if not changed:
+        untraceable("the hash of a PyTreeSpec depends on the C++ library that optree is built with")
+    return hash(build_spec((tuple(stripped), none_is_leaf, namespace)))
+
+
+def are_compatible_namespaces(left: str, right: str) -> bool:
+    return left == right or not left or not right
+
+
+def _are_equal(left: PyTreeSpec, right: PyTreeSpec) -> bool:
+    nodes, none_is_leaf, namespace = complete_state_of(left)
+    others, other_none_is_leaf, other_namespace = complete_state_of(right)
+    if (
+        len(nodes) != len(others)
+        or nodes[-1][NUM_LEAVES] != others[-1][NUM_LEAVES]
+        or none_is_leaf != other_none_is_leaf
+        or not are_compatible_namespaces(namespace, other_namespace)
+    ):
+        return False
+    for node, other in zip(nodes, others, strict=True):
+        if node[KIND] != other[KIND]:
+            return False
+        if node[KIND] != LEAF and (
+            node[ARITY] != other[ARITY]
+            or not _same_registration(node, namespace, other, other_namespace)
+            or differ(node[METADATA], other[METADATA])
+        ):
+            return False
+    return True
+
+
+def _is_prefix(prefix: PyTreeSpec, full: PyTreeSpec, strict: bool) -> bool:
+    nodes, none_is_leaf, namespace = complete_state_of(prefix)
+    others, other_none_is_leaf, other_namespace = complete_state_of(full)
+    if (
+        len(nodes) > len(others)
+        or none_is_leaf != other_none_is_leaf
+        or not are_compatible_namespaces(namespace, other_namespace)
+    ):
+        return False
+    goes_deeper = False
+    # For each node to come: where its counterpart is, and whether a dict above was reordered.
+    pending = [(len(others) - 1, False)]
+    for node in nodes[::-1]:
+        position, reordered = pending.pop()
+        other = others[position]
+        kind = node[KIND]
+        if kind == LEAF:
+            goes_deeper = goes_deeper or other[KIND] != LEAF
+            continue
+        if node[ARITY] != other[ARITY]:
+            return False
+        positions = child_positions(others, position)
+        if kind in DICT_KINDS:
+            if other[KIND] not in DICT_KINDS:
+                return False
+            keys, other_keys = keys_of(node), keys_of(other)
+            position_of = dict(zip(other_keys, positions, strict=True))
+            if not has_exactly(position_of, keys):
+                return False
+            if keys != other_keys:
+                if reordered and not SINCE_0_20:
+                    untraceable("optree 0.19 misreads nested dicts whose keys are in another order")
+                reordered = True
+                positions = [position_of[key] for key in keys]
+        elif (
+            kind != other[KIND]
+            or not _same_registration(node, namespace, other, other_namespace)
+            or (kind != DEQUE and differ(node[METADATA], other[METADATA]))
+        ):
+            return False
+        if node[NUM_NODES] > other[NUM_NODES]:
+            return False
+        for position in positions:
+            pending.append((position, reordered))
+    return goes_deeper or not strict
+
+
+def _same_registration(node: Node, namespace: str, other: Node, other_namespace: str) -> bool:
+    cls = node[CUSTOM_TYPE]
+    if cls is not other[CUSTOM_TYPE]:
+        return False
+    if cls is None or namespace == other_namespace:
+        return True
+    return registration_of(cls, namespace) is registration_of(cls, other_namespace)

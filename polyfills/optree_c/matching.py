@@ -1,0 +1,122 @@
+"""Matches a tree against a spec, to find the subtree that lies at each of the spec's leaves."""
+
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Sequence
+from typing import Any
+
+from optree import _C, PyTreeSpec
+
+from polyfills.optree_c.containers import has_exactly, key_mismatch, open_custom
+from polyfills.optree_c.conversions import as_iterator, as_tuple, differ
+from polyfills.optree_c.layout import (
+    ARITY,
+    CUSTOM,
+    CUSTOM_TYPE,
+    DEQUE,
+    DICT_KINDS,
+    KIND,
+    LEAF,
+    METADATA,
+    NAMEDTUPLE,
+    NONE,
+    STRUCTSEQUENCE,
+    Node,
+    complete_state_of,
+    keys_of,
+)
+from polyfills.optree_c.node_types import type_name_of, type_of
+from polyfills.registry import substitute_in_graph
+
+
+@substitute_in_graph(PyTreeSpec.flatten_up_to)
+def flatten_up_to(self: PyTreeSpec, tree: object, /) -> list[Any]:
+    nodes, _, namespace = complete_state_of(self)
+    subtrees = []
+    pending = [tree]
+    # From the last child to the first, as in C: that decides which mismatch is reported.
+    for node in nodes[::-1]:
+        obj = pending.pop()
+        kind = node[KIND]
+        if kind == LEAF:
+            subtrees.append(obj)
+        elif kind in DICT_KINDS:
+            pending.extend(_match_dict(node, obj))
+        elif kind == CUSTOM:
+            pending.extend(_match_custom(node, obj, namespace))
+        elif kind in (NAMEDTUPLE, STRUCTSEQUENCE):
+            pending.extend(_match_record(node, obj))
+        elif kind != NONE:
+            pending.extend(_match_sequence(node, obj))
+        elif obj is not None:
+            raise ValueError(f"Expected None, got {obj!r}.")
+    subtrees.reverse()
+    return subtrees
+
+
+def _match_sequence(node: Node, obj: Any) -> Sequence[Any]:
+    cls = type_of(node)
+    if type(obj) is not cls:
+        raise _not_an_instance("collections.deque" if cls is deque else cls.__name__, obj)
+    if len(obj) != node[ARITY]:
+        raise _arity_mismatch(cls.__name__, node, len(obj), cls.__name__, obj)
+    children: Sequence[Any] = list(obj) if node[KIND] == DEQUE else obj
+    return children
+
+
+def _match_dict(node: Node, obj: Any) -> list[Any]:
+    cls = type(obj)
+    if cls is not dict and cls is not OrderedDict and cls is not defaultdict:
+        raise _not_an_instance("dict, collections.OrderedDict, or collections.defaultdict", obj)
+    keys = keys_of(node)
+    if not has_exactly(obj, keys):
+        raise ValueError(f"{key_mismatch(keys, obj)}; {type_name_of(node)}: {obj!r}.")
+    return [obj[key] for key in keys]
+
+
+def _match_record(node: Node, obj: Any) -> tuple[Any, ...]:
+    cls = type(obj)
+    if node[KIND] == NAMEDTUPLE:
+        family = "namedtuple"
+        if not _C.is_namedtuple_class(cls):
+            raise _not_an_instance("collections.namedtuple", obj)
+    else:
+        family = "PyStructSequence"
+        if not _C.is_structseq_class(cls):
+            raise _not_an_instance("PyStructSequence type", obj)
+    children = as_tuple(obj)
+    if len(children) != node[ARITY]:
+        raise _arity_mismatch(family, node, len(children), "tuple", obj)
+    if differ(cls, node[METADATA]):
+        raise ValueError(
+            f"{family} type mismatch; expected type: {node[METADATA]!r}, got type: {cls!r}; "
+            f"tuple: {obj!r}."
+        )
+    return children
+
+
+def _match_custom(node: Node, obj: Any, namespace: str) -> list[Any]:
+    if type(obj) is not node[CUSTOM_TYPE]:
+        raise ValueError(
+            f"Custom node type mismatch; expected type: {node[CUSTOM_TYPE]!r}, "
+            f"got type: {type(obj)!r}; value: {obj!r}."
+        )
+    iterable, metadata, _ = open_custom(obj, namespace)
+    if differ(node[METADATA], metadata):
+        raise ValueError(
+            f"Mismatch custom node data; expected: {node[METADATA]!r}, got: {metadata!r}; "
+            f"value: {obj!r}."
+        )
+    children = list(as_iterator(iterable))
+    if len(children) != node[ARITY]:
+        raise _arity_mismatch("Custom type", node, len(children), "value", obj)
+    return children
+
+
+def _not_an_instance(expected: str, obj: object) -> ValueError:
+    return ValueError(f"Expected an instance of {expected}, got {obj!r}.")
+
+
+def _arity_mismatch(family: str, node: Node, arity: int, label: str, obj: object) -> ValueError:
+    return ValueError(
+        f"{family} arity mismatch; expected: {node[ARITY]}, got: {arity}; {label}: {obj!r}."
+    )
