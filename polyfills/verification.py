@@ -91,22 +91,26 @@ def _two_copies(example: Arguments | Callable[[], Arguments]) -> tuple[Arguments
         return example(), example()
     if not isinstance(example, tuple):
         raise TypeError(f"an example must be a tuple of arguments, got {example!r}")
-    # One memo a side keeps the aliasing between arguments.
-    memos: list[dict[int, Any]] = [{}, {}]
+    memos: list[dict[int, Any]] = [{}, {}]  # one a side, to keep the aliasing between arguments
     for argument in example:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                trials = [dict(memo) for memo in memos]
-                copies = [copy.deepcopy(argument, memo) for memo in trials]
-            memos = trials
-        except (TypeError, RuntimeError, copy.Error):
-            copies = [argument, argument]
-            if isinstance(argument, Iterator):
-                copies = [_CountingIterator(items) for items in _replays(argument)]
-        for memo, duplicate in zip(memos, copies, strict=True):
+        for memo, duplicate in zip(memos, _duplicates(argument, memos), strict=True):
             memo[id(argument)] = duplicate
     first, second = (tuple(memo[id(argument)] for argument in example) for memo in memos)
     return first, second
+
+
+def _duplicates(argument: object, memos: list[dict[int, Any]]) -> list[Any]:
+    sizes = [len(memo) for memo in memos]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return [copy.deepcopy(argument, memo) for memo in memos]
+    except (TypeError, RuntimeError, copy.Error):
+        for memo, size in zip(memos, sizes, strict=True):
+            while len(memo) > size:  # forget the half-made copies
+                memo.popitem()
+    if isinstance(argument, Iterator):
+        return [_CountingIterator(items) for items in _replays(argument)]
+    return [argument, argument]
 
 
 def _replays(source: Iterator[Any]) -> list[Iterator[Any]]:

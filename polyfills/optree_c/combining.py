@@ -96,7 +96,8 @@ def transform(
     check_callback(f_node)
     check_callback(f_leaf)
     namespace = old_namespace
-    pieces = []  # the nodes that replace each old one, with the namespace that they came from
+    # The nodes that replace each old one, with the namespace that they came from.
+    pieces: list[tuple[tuple[Node, ...], str]] = []
     for node in old_nodes:
         function = f_leaf if node[KIND] == LEAF else f_node
         if function is None:

@@ -117,8 +117,8 @@ def child_positions(nodes: Sequence[Node], position: int) -> list[int]:
 
 
 def subtree_at(nodes: tuple[Node, ...], position: int) -> tuple[Node, ...]:
-    end = position + 1
-    return nodes[end - nodes[position][NUM_NODES] : end]
+    size: int = nodes[position][NUM_NODES]
+    return nodes[position + 1 - size : position + 1]
 
 
 def one_level_of(node: Node) -> tuple[Node, ...]:
@@ -127,7 +127,8 @@ def one_level_of(node: Node) -> tuple[Node, ...]:
     if kind == LEAF:
         return (node,)
     root = (kind, arity, metadata, entries, custom_type, arity, arity + 1, original_keys)
-    return (LEAF_NODE,) * arity + (root,)
+    leaves: tuple[Node, ...] = (LEAF_NODE,) * arity
+    return (*leaves, root)
 
 
 def without(node: Node, field: int) -> Node:
