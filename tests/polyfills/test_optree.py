@@ -112,6 +112,7 @@ def test_transform(spec, replacement):
 
 
 @seeded
+@pytest.mark.filterwarnings("ignore:.*is called on a leaf")
 @given(containers(specs), namespaces, ordered_namespaces)
 def test_make_from_collection(collection, namespace, ordered_namespace):
     with optree.dict_insertion_ordered(True, namespace=ordered_namespace):
