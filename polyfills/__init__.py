@@ -6,6 +6,7 @@ Importing this package imports neither torch nor optree.
 import importlib
 from types import ModuleType
 
+from polyfills.dynamo import install_into_dynamo
 from polyfills.registry import (
     Substitution,
     lookup,
@@ -18,6 +19,7 @@ from polyfills.verification import Keywords, verify
 __all__ = [
     "Keywords",
     "Substitution",
+    "install_into_dynamo",
     "lookup",
     "scoped_substitutions",
     "substitute_in_graph",

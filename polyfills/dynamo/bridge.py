@@ -1,0 +1,143 @@
+"""Every change that the bridge makes to Dynamo."""
+
+import contextlib
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any
+
+import torch._dynamo
+from optree import PyTreeSpec
+from torch._dynamo.convert_frame import compile_lock
+from torch._dynamo.output_graph import OutputGraph
+from torch._dynamo.variables import (
+    UserDefinedClassVariable,
+    UserFunctionVariable,
+    UserMethodVariable,
+)
+from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
+
+from polyfills import registry, stdlib
+from polyfills.dynamo import dict_order, primitives, specs, structure, tables
+from polyfills.dynamo.calls import call_substitution
+from polyfills.dynamo.edits import Edits
+from polyfills.dynamo.facts import observe
+from polyfills.dynamo.values import Keywords, NotStatic, Shortcut, Translator, Variable
+
+_SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
+    **primitives.SHORTCUTS,
+    **structure.SHORTCUTS,
+    **dict_order.SHORTCUTS,
+}
+_STDLIB_FOLDER = os.path.dirname(stdlib.__file__) + os.sep
+_signature_of = functools.cache(inspect.signature)
+
+
+def install() -> Callable[[], None]:
+    """Change Dynamo, and return the function that changes it back."""
+    with compile_lock, Edits() as edits:  # a failure midway undoes the rest
+        tables.withdraw_optree_polyfills(edits)
+        _bypass_tree_map_fast_path(edits)
+        _add_spec_type(edits)
+        mirror = _RegistryMirror(edits)
+        mirror.refresh()
+        _hook_start_of_trace(edits, mirror)
+        _hook_inlining(edits, mirror)
+        # Code that was compiled under one set of polyfills must not run under the other.
+        torch._dynamo.reset_code_caches()
+        edits.callback(torch._dynamo.reset_code_caches)
+        made = edits.pop_all()
+
+    def uninstall() -> None:
+        with compile_lock:
+            made.close()
+
+    return uninstall
+
+
+class _RegistryMirror:
+    """Keeps Dynamo's tables in step with the registry."""
+
+    def __init__(self, edits: Edits) -> None:
+        self._entries = edits.enter_context(Edits())
+        self._revision: int | None = None
+        self._by_function: dict[object, registry.Substitution] = {}
+
+    def refresh(self) -> None:
+        if self._revision == registry.revision:
+            return
+        self._revision = registry.revision
+        self._entries.close()
+        self._by_function.clear()
+        for substitution in (dict_order.MODE_READER, *registry.substitutions()):
+            if not substitution.registered_at.startswith(_STDLIB_FOLDER):  # Dynamo has its own
+                original = substitution.original
+                self._by_function[tables.enter(self._entries, original)] = substitution
+                if isinstance(original, FunctionType | MethodType):
+                    self._by_function[original] = substitution  # methods bypass the tables
+
+    def find(self, function: object) -> registry.Substitution | None:
+        return self._by_function.get(function)
+
+
+def _bypass_tree_map_fast_path(edits: Edits) -> None:
+    """It visits dicts in insertion order and makes torch's key paths, which suits torch alone."""
+    edits.set_attribute(UserFunctionVariable, "_TREE_MAP_MODULES", {"torch.utils._pytree"})
+
+
+def _add_spec_type(edits: Edits) -> None:
+    for trace_numpy in (False, True):
+        edits.set_item(
+            VariableBuilder._type_dispatch_impl(trace_numpy), PyTreeSpec, specs.wrap_input
+        )
+    edits.set_item(SourcelessBuilder._type_handlers, PyTreeSpec, specs.wrap_new)
+
+
+def _hook_start_of_trace(edits: Edits, mirror: _RegistryMirror) -> None:
+    init_ambient_guards = OutputGraph.init_ambient_guards
+
+    def start(output: OutputGraph) -> None:
+        init_ambient_guards(output)
+        observe(output, polyfill_revision)
+        mirror.refresh()
+
+    edits.set_attribute(OutputGraph, "init_ambient_guards", start)
+
+
+def polyfill_revision() -> int:
+    return registry.revision
+
+
+def _hook_inlining(edits: Edits, mirror: _RegistryMirror) -> None:
+    """Dynamo inlines every function, method and polyfill through one method. Step in there."""
+    stock_inline = Translator.inline_user_function_return
+
+    def inline(
+        tx: Translator, fn: Any, args: list[Variable], kwargs: Keywords, *rest: Any, **options: Any
+    ) -> Any:
+        if isinstance(fn, UserFunctionVariable | UserMethodVariable):
+            function = fn.get_function()
+            if substitution := mirror.find(function):
+                return call_substitution(tx, substitution, args, kwargs)
+            owner = args[0] if args and isinstance(fn, UserMethodVariable) else None
+            if isinstance(owner, UserDefinedClassVariable) and (
+                substitution := mirror.find(MethodType(function, owner.value))
+            ):
+                return call_substitution(tx, substitution, args[1:], kwargs)
+            if (shortcut := _SHORTCUTS.get(function)) and _accepts(shortcut, tx, args, kwargs):
+                with contextlib.suppress(NotStatic):
+                    return shortcut(tx, *args, **kwargs)
+        return stock_inline(tx, fn, args, kwargs, *rest, **options)
+
+    edits.set_attribute(Translator, "inline_user_function_return", inline)
+
+
+def _accepts(shortcut: Shortcut, tx: Translator, args: list[Variable], kwargs: Keywords) -> bool:
+    """A call that does not bind is left to Dynamo, which raises the user's `TypeError`."""
+    try:
+        _signature_of(shortcut).bind(tx, *args, **kwargs)
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,38 @@
+"""Guards on what Dynamo cannot see for itself, such as optree's registry and modes."""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torch._dynamo.guards import GuardBuilder
+from torch._dynamo.output_graph import OutputGraph
+from torch._dynamo.source import GlobalStateSource
+from torch._guards import Guard, Source, TracingContext
+
+_Answer = TypeVar("_Answer")
+
+_answers: weakref.WeakKeyDictionary[TracingContext, dict[object, Any]] = weakref.WeakKeyDictionary()
+
+
+def observe(output: OutputGraph, probe: Callable[..., _Answer], *args: object) -> _Answer:
+    """Return `probe(*args)`, and run the compiled code only while it gives that very object."""
+    answers: dict[object, _Answer] = _answers.setdefault(output.tracing_context, {})
+    key = (probe, args)
+    if key not in answers:
+        answers[key] = answer = probe(*args)
+        text = f"{probe.__name__}({', '.join(map(repr, args))}) is {answer!r}"
+        require(output, GlobalStateSource(), lambda _: probe(*args) is answer, text)
+    return answers[key]
+
+
+def require(output: OutputGraph, source: Source, check: Callable[[Any], bool], text: str) -> None:
+    """Guard that `check` holds for the value at `source`. `text` explains a recompilation."""
+    output.guards.add(Guard(source, functools.partial(_polyfill_fact, check=check, text=text)))
+
+
+def _polyfill_fact(
+    builder: GuardBuilder, guard: Guard, check: Callable[[Any], bool], text: str
+) -> None:
+    manager = builder.get_guard_manager(guard) if guard.name else builder.guard_manager.root
+    manager.add_lambda_guard(check, [text], guard.user_stack)
