@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import inspect
+import operator
 import os
-from collections.abc import Callable
-from types import FunctionType, MethodType
+from collections import deque
+from collections.abc import Callable, Hashable
+from types import MethodType
 from typing import Any
 
 import torch._dynamo
@@ -14,13 +16,14 @@ from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.variables import (
     UserDefinedClassVariable,
+    UserDefinedObjectVariable,
     UserFunctionVariable,
     UserMethodVariable,
 )
 from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 
 from polyfills import registry, stdlib
-from polyfills.dynamo import dict_order, primitives, specs, structure, tables
+from polyfills.dynamo import dict_order, primitives, repairs, specs, structure, tables
 from polyfills.dynamo.calls import call_substitution
 from polyfills.dynamo.edits import Edits
 from polyfills.dynamo.facts import observe
@@ -32,6 +35,7 @@ _SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
     **dict_order.SHORTCUTS,
 }
 _STDLIB_FOLDER = os.path.dirname(stdlib.__file__) + os.sep
+_PYBIND_METHOD = type(vars(PyTreeSpec)["unflatten"])
 _signature_of = functools.cache(inspect.signature)
 
 
@@ -40,11 +44,12 @@ def install() -> Callable[[], None]:
     with compile_lock, Edits() as edits:  # a failure midway undoes the rest
         tables.withdraw_optree_polyfills(edits)
         _bypass_tree_map_fast_path(edits)
-        _add_spec_type(edits)
+        _add_variables(edits)
         mirror = _RegistryMirror(edits)
         mirror.refresh()
         _hook_start_of_trace(edits, mirror)
         _hook_inlining(edits, mirror)
+        _hook_c_methods(edits, mirror)
         # Code that was compiled under one set of polyfills must not run under the other.
         torch._dynamo.reset_code_caches()
         edits.callback(torch._dynamo.reset_code_caches)
@@ -63,36 +68,49 @@ class _RegistryMirror:
     def __init__(self, edits: Edits) -> None:
         self._entries = edits.enter_context(Edits())
         self._revision: int | None = None
-        self._by_function: dict[object, registry.Substitution] = {}
+        self._by_marker: dict[int, registry.Substitution] = {}
 
     def refresh(self) -> None:
         if self._revision == registry.revision:
             return
         self._revision = registry.revision
         self._entries.close()
-        self._by_function.clear()
-        for substitution in (dict_order.MODE_READER, *registry.substitutions()):
-            if not substitution.registered_at.startswith(_STDLIB_FOLDER):  # Dynamo has its own
-                original = substitution.original
-                self._by_function[tables.enter(self._entries, original)] = substitution
-                if isinstance(original, FunctionType | MethodType):
-                    self._by_function[original] = substitution  # methods bypass the tables
+        for substitution in filter(
+            _is_for_dynamo, (dict_order.MODE_READER, *registry.substitutions())
+        ):
+            marker = tables.enter(self._entries, substitution.original)
+            self._entries.set_item(self._by_marker, id(marker), substitution)
 
     def find(self, function: object) -> registry.Substitution | None:
-        return self._by_function.get(function)
+        """Takes an original as well as a marker, since Dynamo finds methods without its tables."""
+        substitution = self._by_marker.get(id(function)) or registry.lookup(function)
+        return substitution if substitution and _is_for_dynamo(substitution) else None
+
+
+def _is_for_dynamo(substitution: registry.Substitution) -> bool:
+    """It has its own rules for the standard library, and its tables hash their keys."""
+    is_stdlib = substitution.registered_at.startswith(_STDLIB_FOLDER)
+    return not is_stdlib and isinstance(substitution.original, Hashable)
 
 
 def _bypass_tree_map_fast_path(edits: Edits) -> None:
-    """It visits dicts in insertion order and makes torch's key paths, which suits torch alone."""
+    """It visits dicts in insertion order, and starts a path afresh at each custom node."""
     edits.set_attribute(UserFunctionVariable, "_TREE_MAP_MODULES", {"torch.utils._pytree"})
+    edits.set_attribute(UserFunctionVariable, "_is_tree_map_with_path_function", lambda _: False)
 
 
-def _add_spec_type(edits: Edits) -> None:
+def _add_variables(edits: Edits) -> None:
     for trace_numpy in (False, True):
-        edits.set_item(
-            VariableBuilder._type_dispatch_impl(trace_numpy), PyTreeSpec, specs.wrap_input
-        )
-    edits.set_item(SourcelessBuilder._type_handlers, PyTreeSpec, specs.wrap_new)
+        by_type = VariableBuilder._type_dispatch_impl(trace_numpy)
+        edits.set_item(by_type, PyTreeSpec, specs.wrap_input)
+        edits.set_item(by_type, deque, repairs.wrap_deque)
+        edits.set_item(by_type, operator.methodcaller, repairs.wrap_method_caller)
+        edits.set_item(by_type, repairs.Partial, repairs.wrap_partial)
+    edits.set_item(VariableBuilder._id_dispatch(), id(repairs.Partial), repairs.wrap_partial_class)
+    for member in vars(PyTreeSpec).values():
+        if type(member) is _PYBIND_METHOD and registry.lookup(member):
+            edits.set_item(VariableBuilder._id_dispatch(), id(member), tables.wrap_unbound_method)
+    edits.set_item(vars(SourcelessBuilder)["_type_handlers"], PyTreeSpec, specs.wrap_new)
 
 
 def _hook_start_of_trace(edits: Edits, mirror: _RegistryMirror) -> None:
@@ -132,6 +150,25 @@ def _hook_inlining(edits: Edits, mirror: _RegistryMirror) -> None:
         return stock_inline(tx, fn, args, kwargs, *rest, **options)
 
     edits.set_attribute(Translator, "inline_user_function_return", inline)
+
+
+def _hook_c_methods(edits: Edits, mirror: _RegistryMirror) -> None:
+    stock_call_method = UserDefinedObjectVariable.call_method
+
+    def call_method(
+        self: UserDefinedObjectVariable,
+        tx: Translator,
+        name: str,
+        args: list[Variable],
+        kwargs: Keywords,
+    ) -> Variable:
+        method = inspect.getattr_static(self.value_type, name, None)
+        # pybind11's wrapper for a method is the one kind that Dynamo does not look up.
+        if type(method) is _PYBIND_METHOD and (substitution := mirror.find(method)):
+            return call_substitution(tx, substitution, [self, *args], kwargs)
+        return stock_call_method(self, tx, name, args, kwargs)
+
+    edits.set_attribute(UserDefinedObjectVariable, "call_method", call_method)
 
 
 def _accepts(shortcut: Shortcut, tx: Translator, args: list[Variable], kwargs: Keywords) -> bool:

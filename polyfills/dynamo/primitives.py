@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import optree
+import torch
 from torch._dynamo.utils import unpack_iterable
+from torch._guards import Source
 
 from polyfills import registry
 from polyfills.dynamo import dict_order
@@ -98,8 +100,28 @@ def kind_of(tx: Translator, cls: type, none_is_leaf: bool, namespace: str) -> in
     return observe(tx.output, node_types.kind_of, cls, none_is_leaf, namespace)
 
 
-def _kind_of(tx: Translator, *args: Variable) -> Variable:
-    return wrap(tx, kind_of(tx, *map(constant, args)))
+def check_disguise(tx: Translator, believed: type, source: Source | None, namespace: str) -> None:
+    """Dynamo takes some objects for instances of another class. Only leaves can afford that.
+
+    `source` leads to the true class, if the object came from outside.
+    """
+    if source is None or issubclass(believed, torch.Tensor):
+        return
+    try:
+        actual = tx.output.resolve_source_value(source)
+    except (NameError, KeyError, NotImplementedError):
+        return  # only guards can follow the sources that Dynamo makes for values of its own
+    if actual is not believed:
+        for cls in (actual, believed):
+            if kind_of(tx, cls, False, namespace) != layout.LEAF:
+                refuse(f"Dynamo takes a {actual.__name__} in this pytree for a {believed.__name__}")
+
+
+def _kind_of(
+    tx: Translator, cls: Variable, none_is_leaf: Variable, namespace: Variable
+) -> Variable:
+    check_disguise(tx, constant(cls), cls.source, constant(namespace))
+    return wrap(tx, kind_of(tx, constant(cls), constant(none_is_leaf), constant(namespace)))
 
 
 def _registration_of(tx: Translator, cls: Variable, namespace: Variable) -> Variable:
@@ -130,7 +152,7 @@ def _sorted_keys(tx: Translator, keys: Variable) -> Variable:
     return wrap(tx, [holes[id(value)] for value in containers.sorted_keys(values)])
 
 
-_REGISTRY_GET = optree.register_pytree_node.get  # type: ignore[attr-defined]
+_REGISTRY_GET = optree.register_pytree_node.get
 
 SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
     registry.untraceable: _untraceable,

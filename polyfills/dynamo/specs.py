@@ -45,7 +45,7 @@ class SpecVariable(Variable):
         if not self.holes:
             codegen.append_output(codegen.create_load_const_unchecked(self.spec))
             return
-        fill = functools.partial(_fill, _numbered(self.spec))
+        fill = functools.partial(torch.compiler.disable(_fill), _numbered(self.spec))
         codegen.add_push_null(
             lambda: codegen.append_output(codegen.create_load_const_unchecked(fill))
         )
@@ -146,6 +146,5 @@ def _numbered(spec: PyTreeSpec) -> layout.State:
     return replace_objects(layout.state_of(spec), lambda hole, _: indices[hole])
 
 
-@torch.compiler.disable
 def _fill(numbered: layout.State, *values: object) -> PyTreeSpec:
     return layout.build_spec(replace_objects(numbered, lambda index, _: values[index[0]]))

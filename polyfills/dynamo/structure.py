@@ -7,18 +7,20 @@ spend milliseconds on each leaf to interpret the polyfill.
 import functools
 import inspect
 import itertools
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
 
+import torch
 from optree import _C
 from torch._dynamo.exc import raise_observed_exception
+from torch._dynamo.source import TypeSource
 from torch._dynamo.utils import lazily_unpack
 from torch._dynamo.variables import BaseListVariable, ConstDictVariable
 
 from polyfills.dynamo import dict_order
-from polyfills.dynamo.primitives import kind_of
+from polyfills.dynamo.primitives import check_disguise, kind_of
 from polyfills.dynamo.specs import SpecVariable
 from polyfills.dynamo.values import (
     Hole,
@@ -28,18 +30,21 @@ from polyfills.dynamo.values import (
     Variable,
     constant,
     is_plain_namedtuple_class,
+    refuse,
     type_of,
     wrap,
 )
 from polyfills.optree_c import containers, flattening, layout, matching, rebuilding
 
 _MAX_DEPTH = 64  # a deeper tree, or a cycle, is left to the polyfills, which do not recurse
+_FORGETS_STORED_ORDER = torch.__version__.startswith(("2.14", "2.15"))
 
 
 class _Skeleton:
     def __init__(self, tx: Translator, tree: Variable, none_is_leaf: bool, namespace: str) -> None:
         self._tx = tx
-        self._options = none_is_leaf, namespace
+        self._none_is_leaf = none_is_leaf
+        self._namespace = namespace
         self._holes: dict[int, Hole] = {}
         self.root = self._copy(tree, 0)
 
@@ -50,7 +55,8 @@ class _Skeleton:
     def _copy(self, tree: Variable, depth: int) -> object:
         hole = Hole(tree)
         cls = type_of(tree)
-        kind = kind_of(self._tx, cls, *self._options)
+        check_disguise(self._tx, cls, tree.source and TypeSource(tree.source), self._namespace)
+        kind = kind_of(self._tx, cls, self._none_is_leaf, self._namespace)
         if kind == layout.CUSTOM or depth > _MAX_DEPTH:
             raise NotStatic
         part = (
@@ -95,6 +101,10 @@ def _stored_entries(tx: Translator, mapping: Variable) -> list[tuple[Variable, V
     if storage.source:
         storage.install_dict_keys_match_guard()
         tx.output.guard_on_key_order.add(storage.source)
+        if _FORGETS_STORED_ORDER and type_of(mapping) is OrderedDict:
+            real = tx.output.resolve_source_value(storage.source)
+            if list(real) != list(dict.keys(real)):
+                refuse("this torch cannot see an OrderedDict as optree does after move_to_end")
     return [(key.vt, value) for key, value in dict.items(storage.items)]
 
 

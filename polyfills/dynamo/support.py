@@ -17,8 +17,10 @@ _REQUIRED_NAMES = (
     "variables.builder:SourcelessBuilder._type_handlers",
     "variables.builder:VariableBuilder._id_dispatch",
     "variables.builder:VariableBuilder._type_dispatch_impl",
+    "variables.user_defined:UserDefinedObjectVariable.call_method",
     "variables.functions:PolyfilledFunctionVariable._get_polyfill_handlers",
     "variables.functions:UserFunctionVariable._TREE_MAP_MODULES",
+    "variables.functions:UserFunctionVariable._is_tree_map_with_path_function",
 )
 
 

@@ -1,6 +1,6 @@
 """Dynamo's four tables of polyfills, which have to agree with each other."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from torch._dynamo import trace_rules
@@ -30,11 +30,10 @@ def enter(edits: Edits, original: Callable[..., Any]) -> Callable[..., Any]:
         return original(*args, **kwargs)
 
     vars(marker).update(__torch_dynamo_original__=original, __torch_dynamo_polyfill__=marker)
-    if isinstance(original, Hashable):  # Dynamo's tables can hold no other kind
-        edits.set_item(PolyfilledFunctionVariable._get_polyfill_handlers(), original, marker)
-        edits.set_item(trace_rules.get_torch_obj_rule_map(), original, PolyfilledFunctionVariable)
-        edits.set_item(VariableBuilder._id_dispatch(), id(original), _wrap_original)
-        edits.set_membership(trace_rules._polyfilled_function_ids(), id(original), True)
+    edits.set_item(PolyfilledFunctionVariable._get_polyfill_handlers(), original, marker)
+    edits.set_item(trace_rules.get_torch_obj_rule_map(), original, PolyfilledFunctionVariable)
+    edits.set_item(VariableBuilder._id_dispatch(), id(original), _wrap_original)
+    edits.set_membership(trace_rules._polyfilled_function_ids(), id(original), True)
     return marker
 
 
@@ -42,3 +41,8 @@ def _wrap_original(builder: VariableBuilder, original: Any) -> PolyfilledFunctio
     is_class = isinstance(original, type)
     builder.install_guards(GuardBuilder.CLASS_MATCH if is_class else GuardBuilder.ID_MATCH)
     return PolyfilledFunctionVariable(original, source=builder.source)
+
+
+def wrap_unbound_method(builder: VariableBuilder, method: Any) -> PolyfilledFunctionVariable:
+    """In a class's `__dict__`, where Dynamo looks, pybind11 keeps each method in a wrapper."""
+    return _wrap_original(builder, method.__func__)

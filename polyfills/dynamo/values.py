@@ -110,11 +110,8 @@ def _constructor_arguments(value: Any) -> tuple[Any, ...]:
 
 def is_plain_namedtuple_class(cls: Any) -> bool:
     """Whether calling a class runs only the code that `collections.namedtuple` generated."""
-    return (
-        type(cls) is type
-        and cls.__init__ is object.__init__
-        and getattr(cls.__new__, "__module__", "").startswith("namedtuple_")
-    )
+    is_generated = str(getattr(cls.__new__, "__module__", "")).startswith("namedtuple_")
+    return is_generated and cls.__init__ is object.__init__ and type(cls) is type
 
 
 def refuse(reason: str) -> NoReturn:
