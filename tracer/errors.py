@@ -1,0 +1,61 @@
+"""What the tracer raises. A user's own exception is never wrapped in one of these."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+DEFAULT_HINT = "Move this step out of the compiled function, or compile with fullgraph=False."
+
+
+class Location(NamedTuple):
+    """A line of the user's code."""
+
+    filename: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.line} in {self.function}"
+
+
+class Unsupported(RuntimeError):
+    """A step that cannot be captured: a graph break, or under `fullgraph=True` an error."""
+
+    def __init__(self, reason: str, hint: str = DEFAULT_HINT) -> None:
+        super().__init__(reason, hint)
+        self.reason = reason
+        self.hint = hint
+        self.stack: tuple[Location, ...] = ()
+
+    @property
+    def location(self) -> Location | None:
+        """The innermost line of `stack`."""
+        return self.stack[-1] if self.stack else None
+
+    def __str__(self) -> str:
+        places = [f"  at {place}" for place in reversed(self.stack[-8:])]
+        return "\n".join([self.reason, *places, f"  hint: {self.hint}"])
+
+
+class GiveUp(Unsupported):
+    """No break would help, as when a limit is reached. The rest of the call is plain Python."""
+
+
+class InvalidControlFlow(Unsupported):
+    """The functions given to `cond` or `while_loop` do not fit together. No mode can run them."""
+
+
+class BackendError(RuntimeError):
+    """A backend failed to compile a graph. The backend's own exception is the cause."""
+
+
+class InternalError(RuntimeError):
+    """A bug in polytrace. The original exception is the cause."""
+
+
+class Recapture(Exception):
+    """Asks for the same segment to be captured again, with a break at an earlier step if given."""
+
+    def __init__(self, step: int | None = None, cause: Unsupported | None = None) -> None:
+        self.step = step
+        self.cause = cause

@@ -1,0 +1,157 @@
+"""The inputs of the graph: their guards, and what must be undone if the graph raises."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from tracer.errors import Unsupported
+from tracer.graph.prediction import Prediction
+from tracer.graph.regions import Region
+from tracer.graph.symbols import Symbols
+from tracer.guards.gate import HOLE, Input
+from tracer.heap.heap import Heap
+from tracer.heap.values import Sym, TensorValue
+
+
+class Argument(NamedTuple):
+    node: fx.Node
+    expression: str  # in generated code
+    example: Any
+
+
+def memory_layout(*tensors: torch.Tensor) -> list[tuple[int, int]] | None:
+    """Which tensors share memory, and at what offsets. None if no two do."""
+    storages = [tensor.untyped_storage()._cdata for tensor in tensors]
+    if len(set(storages)) == len(storages):
+        return None
+    first = {storage: position for position, storage in reversed(list(enumerate(storages)))}
+    shared = {storage for position, storage in enumerate(storages) if first[storage] != position}
+    return [
+        (first[storage], int(tensor.storage_offset()) if storage in shared else 0)
+        for storage, tensor in zip(storages, tensors, strict=True)
+    ]
+
+
+class GraphInputs:
+    def __init__(self, heap: Heap, region: Region, symbols: Symbols) -> None:
+        self._heap = heap
+        self._gate = heap.gate
+        self._region = region
+        self._symbols = symbols
+        self.arguments: list[Argument] = []
+        self.at_risk: dict[TensorValue, None] = {}  # written before an op that data can fail
+        self.written: dict[TensorValue, bool] = {}  # and whether writing again is harmless
+        self.bare: dict[Input, None] = {}  # tensors that must have no attributes of their own
+        self._tensors: list[TensorValue] = []
+        self._read: set[TensorValue] = set()
+        self._guarded: dict[Input, dict[int, int]] = {}  # with their varying dimensions
+        self._symbol_nodes: dict[Any, fx.Node] = {}
+        self._numbers: dict[object, Argument] = {}
+
+    def guard_tensor(self, tensor: TensorValue) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The shape and strides of an outside tensor, which the guard will check."""
+        source = tensor.source
+        assert source is not None
+        real = source.real
+        shape = tuple(real.shape)
+        varying = {}
+        if not isinstance(real, torch.nn.Parameter):
+            varying = self._heap.variation.symbolic_dims(source, shape)
+        if marks := real.__dict__:
+            for mark in ("_dynamo_dynamic_indices", "_dynamo_weak_dynamic_indices"):
+                varying.update({dim % len(shape): -1 - dim for dim in marks.get(mark, ())})
+            for dim in marks.get("_dynamo_static_indices", ()):
+                varying.pop(dim % len(shape), None)
+        if varying:
+            varying = {dim: first for dim, first in varying.items() if shape[dim] > 1}
+        self._guarded[source] = varying
+        if not varying:
+            return shape, real.stride()
+        layout = self._symbols.layout(source, varying)
+        for symbol in self._symbols.inputs:
+            self.symbol_node(symbol)
+        return layout
+
+    def _add(self, prefix: str, expression: str, example: Any) -> Argument:
+        self.arguments.append(Argument(self._region.placeholder(prefix), expression, example))
+        return self.arguments[-1]
+
+    def add_tensor(self, tensor: TensorValue) -> fx.Node:
+        assert tensor.source is not None
+        self._tensors.append(tensor)
+        return self._add("arg", self._gate.name(tensor.source), tensor.source.real).node
+
+    def add_number(self, number: Sym, dtype: torch.dtype) -> tuple[fx.Node, torch.Tensor]:
+        key = (number.source, dtype)
+        if key not in self._numbers:
+            make, constant = torch.scalar_tensor, self._gate.constant
+            expression = f"{constant(make)}({self._gate.name(number.source)}, dtype={constant(dtype)}, device='cpu')"
+            with torch._C._DisableFuncTorch():
+                example = make(number.source.real, dtype=dtype, device="cpu")
+            self._numbers[key] = self._add("number", expression, example)
+        return self._numbers[key].node, self._numbers[key].example
+
+    def symbol_node(self, symbol: Any) -> fx.Node:
+        if symbol not in self._symbol_nodes:
+            symint, source = self._symbols.inputs[symbol]
+            node = self._symbol_nodes[symbol] = self._add("size", self._gate.name(source), symint).node
+            node.meta["example_value"] = symint
+        return self._symbol_nodes[symbol]
+
+    def check_write(self, base: TensorValue, target: TensorValue) -> None:
+        source = base.source
+        assert source is not None
+        if target.meta.requires_grad and torch.is_grad_enabled() and source.real.requires_grad:
+            source.expect(f"{HOLE}.is_leaf", "is", str(source.real.is_leaf))
+            if source.real.is_leaf:
+                raise Unsupported("a leaf that requires grad is changed in place")
+
+    def note_operation(self, operands: list[TensorValue], predicted: Prediction, overwrites: bool) -> None:
+        if self.written and predicted.seen.can_fail:
+            self.at_risk.update({t: None for t, repeatable in self.written.items() if not repeatable})
+        for position in predicted.written:
+            base = operands[position].base or operands[position]
+            if base.source is not None:
+                is_only_use = base not in self._read and operands.count(operands[position]) == 1
+                self.written[base] = overwrites and is_only_use
+        self._read.update(operands)
+
+    def expect_same_tensors(self) -> None:
+        """Record the facts about all tensors. The modes must be as they were at the start."""
+        gate = self._gate
+        if self._guarded:
+            sizes, strides = [], []
+            for source, varying in self._guarded.items():
+                real = source.real
+                sizes.append([None if d in varying else n for d, n in enumerate(real.shape)] if varying else list(real.shape))
+                strides.append([None] * real.dim() if varying else list(real.stride()))
+                if len(source.facts) == 1 and not source.children and source.facts[0].subject == f"type({HOLE})":
+                    source.facts = ()  # checked with the rest, before anything is loaded through it
+            guards = torch._C._dynamo.guards.TensorGuards(
+                *(source.real for source in self._guarded),
+                dynamic_dims_sizes=sizes,  # type: ignore[arg-type]
+                dynamic_dims_strides=strides,  # type: ignore[arg-type]
+            )
+            names = [gate.name(source) for source in self._guarded]
+            checker, listed = gate.constant(TensorCheck(guards, names)), ", ".join(names)
+            gate.expect(f"{gate.constant(guards.check)}({listed})", detail=f"{checker}({listed})")
+        if self.bare:
+            gate.expect(f"not any(map(vars, ({', '.join(map(gate.name, self.bare))},)))")
+        if self.written and len(self._tensors) > 1:
+            sources = [tensor.source for tensor in self._tensors if tensor.source is not None]
+            layout = memory_layout(*(source.real for source in sources))
+            call = f"{gate.constant(memory_layout)}({', '.join(map(gate.name, sources))})"
+            gate.expect(call, "==", gate.constant(layout))
+
+
+class TensorCheck(NamedTuple):
+    """Says why tensors fail their guard."""
+
+    guards: Any
+    names: list[str]
+
+    def __call__(self, *tensors: Any) -> str:
+        return str(self.guards.check_verbose(*tensors, tensor_check_names=self.names)).replace("'", "")

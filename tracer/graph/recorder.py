@@ -1,0 +1,318 @@
+"""Adds tensor operations to the graph, and keeps track of what they alias and change."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from tracer.errors import GiveUp, Recapture, Unsupported
+from tracer.graph import prediction
+from tracer.graph.fakes import Fakes, Meta, is_ordinary
+from tracer.graph.inputs import GraphInputs
+from tracer.graph.modes import Modes, Settings
+from tracer.graph.prediction import Group, NewTensor, Prediction, SameTensor
+from tracer.graph.regions import Region
+from tracer.graph.symbols import Symbols, hint
+from tracer.heap import kinds
+from tracer.heap.heap import Heap
+from tracer.heap.values import Obj, Sym, TensorValue, Value
+from tracer.settings import config
+
+_CONSTANTS = kinds.SCALARS | {type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
+_OVERWRITES = frozenset({"copy_", "index_copy_", "fill_", "zero_", "setitem", "__setitem__"})
+
+QUERIES = frozenset(
+    "size dim ndimension numel nelement stride element_size is_contiguous is_floating_point "
+    "is_complex is_signed is_conj is_neg is_same_size get_device type getattr result_type "
+    "promote_types can_cast has_names is_batchedtensor is_gradtrackingtensor "
+    "is_functorch_wrapped_tensor maybe_get_level maybe_get_bdim _is_functional_tensor "
+    "_is_fake_tensor".split()
+)
+"""Operations whose answer follows from the metadata that is guarded."""
+
+
+class TracingBackend(Exception):
+    """A backend traces the graph, so autograd cannot see its intermediate tensors."""
+
+
+def keep_autograd(tensor: torch.Tensor) -> None:
+    """Marks a graph that is only right if autograd records its operations one by one."""
+    if type(tensor).__module__.startswith("torch._subclasses"):
+        raise TracingBackend
+
+
+class _Operands:
+    """The arguments of one operation, in the forms that the graph and the memo need."""
+
+    __slots__ = ("key", "recorder", "sizes", "tensors")
+
+    def __init__(self, recorder: Recorder, target: object) -> None:
+        self.recorder = recorder
+        self.tensors: list[TensorValue] = []
+        self.sizes: list[torch.SymInt] = []
+        self.key: list[object] = [target, recorder.modes.key]
+
+    def convert(self, value: Value) -> Any:
+        recorder = self.recorder
+        value = recorder.heap.force(value)
+        kind = type(value)
+        if kind is TensorValue:
+            self.key.append(value.meta or recorder.meta(value))
+            self.tensors.append(value)
+            return recorder.node(value)
+        if kind in _CONSTANTS:
+            self.key += (kind, value)
+            return value
+        if kind is Sym:
+            return self._convert_number(value)
+        if kind is slice:
+            self.key.append(slice)
+            return slice(*map(self.convert, (value.start, value.stop, value.step)))
+        if kind is tuple or kind is range or (kind is Obj and issubclass(value.cls, (tuple, list))):
+            items = recorder.heap.contents(value)
+            cls = list if type(items) is list else tuple
+            self.key += (cls, len(items))
+            return cls([self.convert(item) for item in items])
+        if issubclass(kind, enum.Enum) and issubclass(kind, (int, float, str)):
+            return self.convert(value._value_)
+        if kinds.is_foreign_scalar(kind) and hasattr(kind, "item"):
+            return self.convert(value.item())
+        if value is int or value is float or value is bool:
+            return self.convert({int: torch.int64, float: torch.float64, bool: torch.bool}[value])
+        cls = recorder.heap.visible_type(value)
+        raise Unsupported(f"a tensor operation is given a {cls.__module__}.{cls.__qualname__}")
+
+    def _convert_number(self, number: Sym) -> Any:
+        real, recorder = number.source.real, self.recorder
+        if type(real) is not int or real.bit_length() > 61:
+            return self.convert(recorder.heap.concrete(number))
+        size = recorder.symbols.symint(number)
+        if type(size) is int or size.node.expr.is_number:
+            return self.convert(int(size))
+        self.key.append(size.node.expr)
+        self.sizes.append(size)
+        return recorder.size_node(size.node.expr)
+
+
+class Recorder:
+    def __init__(self, heap: Heap, backend_traces: bool) -> None:
+        self.heap = heap
+        self.backend_traces = backend_traces
+        self.fakes = Fakes()
+        self.symbols = Symbols(heap.gate)
+        self.modes = Modes(heap.gate)
+        self.main = self.region = Region(None, 0)
+        self.inputs = GraphInputs(heap, self.main, self.symbols)
+        self.metas: dict[fx.Node, Meta] = {}
+        self.operations = 0
+        self.random_operations = 0
+        self.can_fail = False
+        self.regions = {self.main.graph: self.main}
+        self._keeps_autograd = False
+        self._memo: dict[object, Prediction] = {}
+
+    def meta(self, tensor: TensorValue) -> Meta:
+        if tensor.meta is None:
+            assert tensor.source is not None
+            real = tensor.source.real
+            self.modes.expect_same_state()
+            if not is_ordinary(real):
+                raise Unsupported("sparse, nested, quantized and conjugated inputs are not captured")
+            tensor.meta = self.fakes.meta(real, *self.inputs.guard_tensor(tensor))
+        return tensor.meta  # type: ignore[no-any-return]
+
+    def node(self, tensor: TensorValue) -> fx.Node:
+        if tensor.node is None:
+            meta = self.meta(tensor)
+            tensor.node = self.inputs.add_tensor(tensor)
+            self.metas[tensor.node] = meta
+        node: fx.Node = tensor.node
+        if node.graph is self.region.graph:
+            return node
+        home = self.regions[node.graph]
+        if home.is_finished:
+            raise Recapture(home.step, Unsupported("a tensor leaves a subgraph other than as a result"))
+        return self.region.reach(node)
+
+    def enter_region(self) -> None:
+        """Begin a subgraph, which may not change anything that is older than it."""
+        self.set_modes()
+        self.region = Region(self.region, self.heap.step)
+        self.regions[self.region.graph] = self.region
+        self.region.outer_state = (self.heap.barrier, self.modes.current())
+        self.heap.barrier = self.heap.step
+
+    def leave_region(self, result: Any) -> Region:
+        region = self.region
+        assert region.parent is not None
+        self.heap.barrier, settings = region.outer_state
+        if self.modes.current() != self.modes.initial | settings:
+            raise Unsupported("a subgraph leaves one of torch's modes changed")
+        self.set_modes()
+        region.finish(result)
+        self.region = region.parent
+        return region
+
+    def new_tensor(self, node: fx.Node, meta: Meta, base: TensorValue | None = None) -> TensorValue:
+        tensor = TensorValue(torch.Tensor, self.heap.step)
+        tensor.node, tensor.meta = node, meta
+        self.metas[node] = meta
+        if base is not None:
+            tensor.base = base = base.base or base
+            if not base.meta.requires_grad:
+                base.views += (tensor,)
+        return tensor
+
+    def number_as_tensor(self, number: Sym, dtype: torch.dtype) -> TensorValue:
+        """A float that changes between calls, as a 0-d input."""
+        node, real = self.inputs.add_number(number, dtype)
+        return self.new_tensor(node, self.fakes.meta(real, (), ()))
+
+    def size_node(self, expression: Any) -> fx.Node:
+        from torch.utils._sympy.interp import sympy_interp
+        from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+        region = self.region
+        if expression not in region.sizes:
+            tracer = fx.proxy.GraphAppendingTracer(region.graph)
+            symbols = {s: fx.Proxy(region.reach(self.inputs.symbol_node(s)), tracer) for s in expression.free_symbols}
+            region.sizes[expression] = sympy_interp(PythonReferenceAnalysis, symbols, expression).node
+            if region.first_op is None:
+                region.first_op = next((n for n in region.graph.nodes if n.op != "placeholder"), None)
+        return region.sizes[expression]
+
+    def require_autograd(self, tensor: TensorValue, feature: str) -> None:
+        """Have autograd see each operation, for the sake of `feature`."""
+        if self.backend_traces:
+            raise Unsupported(
+                f"{feature} needs autograd to see each operation, and this backend fuses them",
+                'Compile with fullgraph=False or with backend="eager".',
+            )
+        if not self._keeps_autograd:
+            self._keeps_autograd = True
+            self.region.call(keep_autograd, self.node(tensor))
+
+    def set_modes(self, settings: Settings | None = None) -> None:
+        """Bring the modes in the graph to `settings`, or to what they are now."""
+        changes = self.modes.changes_to(self.modes.current() if settings is None else settings)
+        for (setter, *args), setting in changes.items():
+            self.region.call(setter, *args, setting)
+            if setter is torch.set_autocast_enabled and not setting:
+                self.region.call(torch.clear_autocast_cache)
+
+    def emit(self, op: str, target: Any, args: Any, kwargs: Any, name: str) -> fx.Node:
+        if self.modes.is_dirty:
+            self.set_modes()
+        self.operations += 1
+        if self.operations > config.max_graph_nodes:
+            raise GiveUp(
+                f"the graph has more than {config.max_graph_nodes:,} operations",
+                "Compile the body of the loop, or raise tracer.config.max_graph_nodes.",
+            )
+        return self.region.add(op, target, args, kwargs, name)
+
+    def call(self, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+        """Record `target(*args, **kwargs)`. If `target` is None, it is the method `name`."""
+        self.modes.expect_same_state()
+        operands = _Operands(self, name if target is None else target)
+        node_args = tuple([operands.convert(arg) for arg in args])
+        node_kwargs = {key: operands.convert(arg) for key, arg in kwargs.items()} if kwargs else {}
+        key = (*operands.key, *kwargs)
+        predicted = None if self.modes.wraps_tensors else self._memo.get(key)
+        if predicted is None:
+            predicted = self._predict(target, name, node_args, node_kwargs, operands, key)
+
+        result, tensors, seen = predicted.result, operands.tensors, predicted.seen
+        if predicted.written:
+            self._check_writes(predicted, tensors)
+        elif not predicted.has_tensors and not (result is None and seen.dispatched):
+            if name not in QUERIES:
+                raise Unsupported(f"`{name}` gives something that a tensor's metadata does not tell")
+            return self._build(result, None, tensors)
+        elif type(result) is SameTensor and not seen.dispatched:
+            return tensors[result.operand]
+
+        op = "call_method" if target is None else "call_function"
+        node = self.emit(op, name if target is None else target, node_args, node_kwargs, name)
+        self.random_operations += seen.is_random
+        self.can_fail |= seen.can_fail
+        self.inputs.note_operation(tensors, predicted, name in _OVERWRITES)
+        for position, meta in predicted.written.items():
+            self._update(tensors[position], meta)
+        return self._build(result, node, tensors)
+
+    def _predict(
+        self, target: Any, name: str, args: Any, kwargs: Any, operands: _Operands, key: object
+    ) -> Prediction:
+        tensor_nodes = {self.node(tensor) for tensor in operands.tensors}
+
+        def run(tensors: list[torch.Tensor], symbolic: bool) -> Any:
+            remaining, sizes = iter(tensors), iter(operands.sizes)
+
+            def operand(node: Any) -> Any:
+                if type(node) is fx.Node:
+                    if node in tensor_nodes:
+                        return next(remaining)
+                    return next(sizes) if symbolic else hint(next(sizes))
+                if type(node) is slice:
+                    return slice(*map(operand, (node.start, node.stop, node.step)))
+                return type(node)(map(operand, node)) if type(node) in (list, tuple) else node
+
+            values, keywords = operand(args), {k: operand(v) for k, v in kwargs.items()}
+            if target is None:
+                return getattr(torch._C.TensorBase, name)(*values, **keywords)
+            return target(*values, **keywords)
+
+        metas = [tensor.meta for tensor in operands.tensors]
+        unique = self.modes.wraps_tensors
+        may_write = prediction.is_in_place(name) or "out" in kwargs
+        if self.symbols.inputs:
+            self.fakes.mode.shape_env = self.symbols.shape_env
+        try:
+            predicted = prediction.predict(self.fakes, name, run, metas, may_write, unique)
+        except prediction.OperationFails as failure:
+            if operands.sizes:
+                raise Unsupported(f"`{name}` fails for the present value of a changing number") from None
+            raise failure
+        if not unique and not predicted.is_unique:
+            self._memo[key] = predicted
+        return predicted
+
+    def _check_writes(self, predicted: Prediction, tensors: list[TensorValue]) -> None:
+        for position in predicted.written:
+            base = tensors[position].base or tensors[position]
+            self.heap.check_barrier(base)
+            base.written_at = self.heap.step
+            if base.source is not None:
+                self.inputs.check_write(base, tensors[position])
+
+    def _update(self, tensor: TensorValue, meta: Meta) -> None:
+        starts_history = meta.requires_grad and not tensor.meta.requires_grad
+        tensor.meta = meta
+        if starts_history and not meta.is_unique:
+            base = tensor.base or tensor
+            for alias in (base, *base.views):
+                if alias is not tensor and not alias.meta.requires_grad:
+                    alias.meta = self.fakes.with_grad(alias.meta, True)
+
+    def _build(self, result: Any, node: fx.Node | None, operands: list[TensorValue]) -> Value:
+        kind = type(result)
+        if kind is NewTensor:
+            assert node is not None
+            base = None if result.view_of is None else operands[result.view_of]
+            return self.new_tensor(node, result.meta, base)
+        if kind is SameTensor:
+            return operands[result.operand]
+        if kind is not Group:
+            return bool(result) if kind is torch.SymBool else self.symbols.value(result)
+        items = []
+        for index, item in enumerate(result.items):
+            is_new = node is not None and type(item) in (NewTensor, Group)
+            part = self.region.call(operator.getitem, node, index) if is_new else None
+            items.append(self._build(item, part, operands))
+        return self.heap.new_sequence(result.cls, items)

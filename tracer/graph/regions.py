@@ -1,0 +1,74 @@
+"""One fx graph under construction: the main one, or the body of a higher-order op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx._lazy_graph_module import _LazyGraphModule
+
+
+class Region:
+    def __init__(self, parent: Region | None, step: int) -> None:
+        self.parent = parent
+        self.step = step
+        self.outer_state: Any = None  # what the recorder goes back to afterwards
+        self.is_finished = False
+        self.graph = fx.Graph()
+        self.submodules: dict[str, fx.GraphModule] = {}
+        self.lifted: dict[fx.Node, fx.Node] = {}  # the parent's node, and our placeholder for it
+        self.sizes: dict[Any, fx.Node] = {}  # by sympy expression
+        self.first_op: fx.Node | None = None
+        self.size = 0
+
+    def placeholder(self, prefix: str = "arg") -> fx.Node:
+        self.size += 1
+        name = f"{prefix}{self.size}"
+        node = self.graph.create_node("placeholder", name, name=name)
+        if self.first_op is not None:
+            self.first_op.prepend(node)
+        return node
+
+    def add(self, op: str, target: Any, args: tuple[Any, ...], kwargs: Any, name: str) -> fx.Node:
+        self.size += 1
+        node = self.graph.create_node(op, target, args, kwargs, f"{name.strip('_')}_{self.size}")
+        if self.first_op is None:
+            self.first_op = node
+        return node
+
+    def call(self, function: Any, *args: Any, **kwargs: Any) -> fx.Node:
+        return self.add("call_function", function, args, kwargs, function.__name__)
+
+    def attach(self, module: fx.GraphModule, name: str) -> fx.Node:
+        name = f"{name}_{len(self.submodules)}"
+        self.submodules[name] = module
+        return self.add("get_attr", name, (), None, name)
+
+    def reach(self, node: fx.Node) -> fx.Node:
+        """`node` as this graph sees it: one of an enclosing graph becomes an input."""
+        if node.graph is self.graph:
+            return node
+        assert self.parent is not None
+        outer = self.parent.reach(node)
+        if outer not in self.lifted:
+            self.lifted[outer] = self.placeholder("lifted")
+            self.lifted[outer].meta.update(outer.meta)
+        return self.lifted[outer]
+
+    def order_lifted(self, outer_nodes: list[fx.Node]) -> None:
+        """Take exactly these inputs after the operands. The graph must be finished."""
+        assert self.first_op is not None
+        for outer in outer_nodes:
+            self.first_op.prepend(self.reach(outer))
+
+    def finish(self, result: Any) -> None:
+        self.add("output", "output", (result,), None, "output")
+        self.is_finished = True
+
+    def module(self) -> fx.GraphModule:
+        """The graph as a module, whose Python source is only generated if something asks for it."""
+        root = torch.nn.Module()
+        for name, submodule in self.submodules.items():
+            root.add_module(name, submodule)
+        return _LazyGraphModule(root, self.graph)

@@ -1,0 +1,1 @@
+"""Facts about the world outside a capture: recorded, printed as code, and explained."""

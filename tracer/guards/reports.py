@@ -1,0 +1,106 @@
+"""Facts in words: all that a guard checks, and the first that no longer holds."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tracer.guards.gate import HOLE, Fact, Gate, Input
+from tracer.guards.printing import all_facts
+
+_NAME_OR_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[A-Za-z_]\w*""")
+_brief = reprlib.Repr()
+_brief.maxother = _brief.maxstring = 100
+_brief.maxlist = _brief.maxtuple = 12
+_MAX_LENGTH = 400
+
+
+def _walk(gate: Gate) -> Iterator[Input | Fact]:
+    pending = gate.steps[::-1]
+    while pending:
+        step = pending.pop()
+        yield step
+        if isinstance(step, Input):
+            pending += reversed([*(step.children or ()), *(step.spread[1] if step.spread else ())])
+
+
+class _Wording:
+    def __init__(self, gate: Gate) -> None:
+        self._constants = gate.namespace
+        self._inputs = {source.name: source for source in gate.inputs if source.name}
+
+    def __call__(self, text: str, source: Input | None = None, depth: int = 4) -> str:
+        def replace(match: re.Match[str]) -> str:
+            word = match[0]
+            named = self._inputs.get(word)
+            if named is not None and depth and named.describe() != word:
+                return self(named.describe(), depth=depth - 1)
+            if word not in self._constants:
+                return word
+            constant = self._constants[word]
+            return getattr(constant, "__qualname__", None) or _brief.repr(constant)
+
+        if source is not None:
+            text = text.replace(HOLE, source.describe())
+        if len(text) > _MAX_LENGTH:
+            text = f"{text[:_MAX_LENGTH]}..."
+        return _NAME_OR_STRING.sub(replace, text)
+
+    def fact(self, fact: Fact, source: Input | None) -> str:
+        if fact == Fact(HOLE):
+            return f"{self(HOLE, source)} exists"
+        return self(" ".join(fact[:3]).strip(), source)
+
+
+def describe_facts(gate: Gate) -> list[str]:
+    words = _Wording(gate)
+    lines = []
+    for step in _walk(gate):
+        if isinstance(step, Fact):
+            lines.append(words.fact(step, None))
+        else:
+            lines += [words.fact(fact, step) for fact in all_facts(step)]
+    return lines
+
+
+def first_failure(gate: Gate, arguments: Sequence[Any]) -> str | None:
+    """Say which fact fails for `arguments`, what it was and what it is now."""
+    words = _Wording(gate)
+    variables = dict(gate.namespace)
+    values = dict(zip(gate.parameters, arguments, strict=True))
+
+    def evaluate(text: str, value: Any = None) -> Any:
+        variables["value"] = value
+        return eval(text.replace(HOLE, "value"), variables)
+
+    def failure(fact: Fact, source: Input | None, value: Any = None) -> str | None:
+        if fact == Fact(HOLE) or evaluate(" ".join(fact[:3]), value):
+            return None
+        if fact.detail:
+            return words(str(evaluate(fact.detail, value)))
+        if fact.relation not in ("is", "=="):
+            return f"{words.fact(fact, source)} no longer holds"
+        now = _brief.repr(evaluate(fact.subject, value))
+        return f"{words(fact.subject, source)} was {words(fact.expected, source)}, and is now {now}"
+
+    for step in _walk(gate):
+        try:
+            if isinstance(step, Fact):
+                found = failure(step, None)
+            else:
+                if step.is_constant:
+                    values[step] = evaluate(str(step.name))
+                elif step not in values:
+                    values[step] = evaluate(step.step, step.parent and values[step.parent])
+                if step.name and not step.is_constant:
+                    variables[step.name] = values[step]
+                failures = (failure(fact, step, values[step]) for fact in all_facts(step))
+                found = next(filter(None, failures), None)
+        except Exception as error:
+            subject = words(step.subject if isinstance(step, Fact) else step.describe())
+            return f"{subject} could be read, and now raises {error!r}"
+        if found:
+            return found
+    return None

@@ -1,0 +1,1 @@
+"""The values of a capture, the outside objects behind them, and the journal of writes."""

@@ -1,0 +1,118 @@
+"""The kinds of value that a capture computes with.
+
+Constants stand for themselves, and so do tuples and slices of values. An `Input` is an outside
+value that nothing has looked at yet. The rest are here.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any, Final
+
+from tracer.guards.gate import Input
+
+Value = Any
+
+
+class _Sentinel(enum.Enum):
+    MISSING = enum.auto()
+
+
+MISSING: Final[Any] = _Sentinel.MISSING
+OUTSIDE: Final = -1
+
+
+class Obj:
+    """An object with identity. It has a `source` if it existed before the capture."""
+
+    __slots__ = ("attrs", "born", "cls", "data", "journal", "known", "members", "owner", "source")
+
+    def __init__(
+        self, cls: type, born: int, data: Any = None, source: Input | None = None
+    ) -> None:
+        self.cls = cls
+        self.born = born  # the step that made it
+        self.source = source
+        self.data = data  # what its C base type holds: for a container, a real one of values
+        self.attrs: Obj | None = None  # its `__dict__`
+        self.members: dict[str, Value] | None = None  # its slots, and other fields that C holds
+        self.known: dict[Any, Value] | None = None  # items seen singly, while `data` is unread
+        self.journal: Journal | None = None
+        self.owner: Value = None  # the new object or the class whose `__dict__` this is
+
+
+class Journal:
+    """The writes to one outside object, in order."""
+
+    __slots__ = ("entries", "removals")
+
+    def __init__(self) -> None:
+        self.entries: dict[object, tuple[str, tuple[Value, ...]]] = {}
+        self.removals = 0
+
+    def add(self, method: str, args: tuple[Value, ...], key: object = MISSING) -> None:
+        """Note a write. A store to `key` replaces the last, unless the layout changed since."""
+        if key is MISSING:
+            self.removals += 1
+            self.entries[self.removals] = (method, args)
+        else:
+            self.entries[self.removals, method, key] = (method, args)
+
+
+class TensorValue(Obj):
+    __slots__ = ("base", "meta", "node", "views", "written_at")
+
+    def __init__(self, cls: type, born: int, source: Input | None = None) -> None:
+        super().__init__(cls, born, None, source)
+        self.meta: Any = None  # for an input, None until its metadata is needed and guarded
+        self.node: Any = None
+        self.base: TensorValue | None = None  # the tensor whose memory it shares
+        self.views: tuple[TensorValue, ...] = ()
+        self.written_at = OUTSIDE  # the last step that changed its memory
+
+
+class Cursor(Obj):
+    """An iterator over a builtin container. Its `data` is a real one over that container's."""
+
+    __slots__ = ("is_exhausted", "maker", "origin", "taken")
+
+    def __init__(self, cls: type, born: int, data: Any, maker: Any, origin: Value) -> None:
+        super().__init__(cls, born, data)
+        self.maker: Callable[[Any], Any] = maker  # `maker(origin)` makes the real thing
+        self.origin = origin
+        self.taken = 0
+        self.is_exhausted = False
+
+
+class Bound:
+    """A method, Python's or C's, with the object that it was taken from."""
+
+    __slots__ = ("function", "owner", "source")
+
+    def __init__(self, function: Value, owner: Value, source: Input | None = None) -> None:
+        self.function = function
+        self.owner = owner
+        self.source = source
+
+
+class Sym:
+    """An int or float that differs between calls. The guard computes it, in Python."""
+
+    __slots__ = ("is_size", "recipe", "source", "symint")
+
+    def __init__(self, source: Input, recipe: tuple[Any, ...] = (), symint: Any = None) -> None:
+        self.source = source
+        self.recipe = recipe  # an operator and its operands, if torch can follow them too
+        self.symint = symint
+        self.is_size = symint is not None
+
+
+class Identity:
+    """The `id` or the default `hash` of a value: an int that can only be compared."""
+
+    __slots__ = ("function", "of")
+
+    def __init__(self, function: Callable[[Any], int], of: Value) -> None:
+        self.function = function
+        self.of = of

@@ -1,0 +1,1 @@
+"""Runs lowered programs over an explicit list of frames. A space gives the values meaning."""

@@ -1,0 +1,120 @@
+"""The space of real objects, in which frames run on after a graph break."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NoReturn
+
+from tracer.lowering import steps
+from tracer.lowering.program import UNBOUND
+from tracer.machine.frame import Frame, handled_exception
+from tracer.machine.interpreter import Raised
+
+CallSite = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+
+_CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+_NO_COLUMNS = 0b1110_1000  # begins an entry of a location table that gives only a line
+
+
+def call_site(frame: Frame) -> CallSite:
+    """A function that makes a call, and shows in tracebacks and warnings as `frame` does."""
+    filename, line, name = frame.location
+    code = _CALL.replace(
+        co_filename=filename,
+        co_firstlineno=line,
+        co_name=name,
+        co_qualname=frame.program.code.co_qualname,
+        co_linetable=bytes((_NO_COLUMNS, 0)) * (len(_CALL.co_code) // 2),
+    )
+    return FunctionType(code, frame.scope.globals)
+
+
+def call_while_handling(
+    handled: BaseException, site: CallSite, *call: Any
+) -> Any:
+    """Make a call as an `except` block would, for `sys.exception()` and `__context__`."""
+    traceback, context = handled.__traceback__, handled.__context__
+    try:
+        raise handled
+    except BaseException:
+        handled.__traceback__, handled.__context__ = traceback, context
+        return site(*call)
+
+
+def throw(error: BaseException) -> NoReturn:
+    """Raise `error` with the context that it has."""
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context
+
+
+class NativeSpace:
+    last_step = max_depth = sys.maxsize
+    load_cell = staticmethod(steps.load_cell)
+    type_of = staticmethod(type)
+
+    def __init__(self, frames: list[Frame]) -> None:
+        self.frames = frames
+        self.step = 0
+        self._sites: dict[tuple[int, int], CallSite] = {}
+
+    def _site(self, frame: Frame) -> CallSite:
+        key = (id(frame), frame.pc)
+        if key not in self._sites:
+            self._sites[key] = call_site(frame)
+        return self._sites[key]
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        site = self._site(self.frames[-1])
+        handled = handled_exception(self.frames)
+        try:
+            if handled is None:
+                return site(function, args, kwargs)
+            return call_while_handling(handled, site, function, args, kwargs)
+        except BaseException as error:
+            raise Raised(without_our_frames(error), needs_context=False) from None
+
+    def force(self, value: Any) -> Any:
+        return value
+
+    keywords = force
+
+    def load_global(self, scope: steps.Scope, name: str) -> Any:
+        found = scope.globals.get(name, UNBOUND)
+        return scope.builtins.get(name, UNBOUND) if found is UNBOUND else found
+
+    def error(self, cls: type[BaseException], *args: Any, cause: Any = None) -> Raised:
+        return Raised(steps.exception_to_raise(cls(*args), UNBOUND if cause is None else cause))
+
+    def set_context(self, error: BaseException, context: BaseException) -> None:
+        if error is not context:
+            error.__context__ = context
+
+    def leave_with_error(self, frame: Frame, error: BaseException) -> None:
+        """Add `frame` to the traceback."""
+        filename, line, _ = frame.location
+        below = error.__traceback__
+        listed = below and (below.tb_frame.f_code.co_filename, below.tb_lineno) == (filename, line)
+        if listed or frame.scope.is_ours:
+            return
+        try:
+            self._site(frame)(throw, (error,), {})
+        except BaseException:
+            entry = without_our_frames(error).__traceback__
+            assert entry is not None
+            entry.tb_next = below
+
+    def reach_last_step(self) -> None:
+        raise AssertionError("native frames have no limit on steps")
+
+
+def without_our_frames(error: BaseException) -> BaseException:
+    """Start the traceback of `error` at the user's code."""
+    entry = error.__traceback__
+    while entry is not None and steps.is_our_module(entry.tb_frame.f_globals.get("__name__")):
+        entry = entry.tb_next
+    return error.with_traceback(entry)

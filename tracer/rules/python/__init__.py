@@ -1,0 +1,19 @@
+"""Python's data model and the C parts of its standard library that hold or move values."""
+
+from tracer.rules.python import (  # noqa: F401
+    ambient,
+    attributes,
+    caches,
+    classes,
+    conversions,
+    exceptions,
+    functions,
+    generators,
+    instances,
+    iterators,
+    mappings,
+    operators,
+    pure,
+    sequences,
+    sets,
+)

@@ -1,0 +1,128 @@
+"""Exception objects. Their `data` is their arguments."""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import Any
+
+from tracer.errors import Unsupported
+from tracer.heap import kinds
+from tracer.heap.values import MISSING, Obj, Value
+from tracer.lowering import steps
+from tracer.machine.frame import handled_exception
+from tracer.rules.python.instances import allocate
+from tracer.space import rulebook
+from tracer.space.folding import Folder, NotStatic
+from tracer.space.rulebook import DECLINED, family, method, rule
+from tracer.space.space import Space
+
+_FIELDS = vars(BaseException)
+_INSPECT_ARGUMENTS = (OSError, UnicodeError, SyntaxError, BaseExceptionGroup)
+
+
+def _new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+    made = allocate(space, cls, BaseException, args)
+    if issubclass(made.cls, _INSPECT_ARGUMENTS) and len(args) > 1:
+        raise Unsupported(f"a {made.cls.__name__} is made from several arguments")
+    return made
+
+
+def _init(space: Space, error: Value, /, *args: Value, **kwargs: Value) -> Value:
+    error = space.force(error)
+    if error.source is not None:
+        return DECLINED
+    space.native(_blank(error.cls, ()).__init__, *args, **kwargs)
+    error.data = args
+    for name, value in kwargs.items():
+        space.store_member(error, name, value)
+    return None
+
+
+def _blank(cls: type, args: tuple[Any, ...]) -> Any:
+    """An instance of the builtin base of `cls`."""
+    return kinds.native_base(cls)(*args)
+
+
+def _describe(slot: Any, space: Space, error: Value) -> Value:
+    error = space.force(error)
+    args = space.contents(error)
+    try:
+        lookalike = _blank(error.cls, Folder(space).to_real(args))
+    except NotStatic:
+        if slot is BaseException.__str__:
+            return space.call(str, (args[0] if len(args) == 1 else args,))
+        return space.call(repr, args) if slot is KeyError.__str__ and len(args) == 1 else DECLINED
+    text: str = slot(lookalike)
+    return text.replace(type(lookalike).__name__, error.cls.__name__, 1) if slot.__name__ == "__repr__" else text
+
+
+@family
+def _exception_slots(real: Any) -> rulebook.Rule | None:
+    if type(real) is types.BuiltinFunctionType and real.__name__ == "__new__":
+        owner = real.__self__
+        return _new if isinstance(owner, type) and issubclass(owner, BaseException) else None
+    if type(real) is types.WrapperDescriptorType and issubclass(real.__objclass__, BaseException):
+        if real.__name__ in ("__str__", "__repr__"):
+            return lambda space, error: _describe(real, space, error)
+        return _init if real.__name__ == "__init__" else None
+    return None
+
+
+def _store_args(space: Space, error: Obj, args: Value) -> None:
+    args = space.force(args)
+    if type(args) is not tuple:
+        raise Unsupported("the arguments of an exception are set to something other than a tuple")
+    space.store_member(error, "args", args)
+    error.data = args
+
+
+def _store_cause(space: Space, error: Obj, cause: Value) -> None:
+    space.store_member(error, "__cause__", cause)
+    space.store_member(error, "__suppress_context__", True)
+
+
+rulebook.GETTERS[id(_FIELDS["args"])] = Space.contents
+rulebook.SETTERS[id(_FIELDS["args"])] = _store_args
+rulebook.SETTERS[id(_FIELDS["__cause__"])] = _store_cause
+rulebook.SETTERS[id(_FIELDS["__traceback__"])] = lambda space, error, traceback: None
+rulebook.PROTOTYPES[BaseException] = lambda space, error, _: _blank(error.cls, error.data)
+
+
+def _make_exception(cls: Any, *args: Any) -> Any:
+    base = kinds.native_base(cls)
+    made = base.__new__(cls, *args)
+    base.__init__(made, *args)
+    return made
+
+
+rulebook.RECIPES[BaseException] = lambda _, made: (_make_exception, made.cls, *made.data)
+method(BaseException, "with_traceback")(lambda space, error, traceback: error)
+method(BaseException, "add_note")(lambda space, error, note: space.call(_add_note, (error, note)))
+
+
+def _add_note(error: BaseException, note: str) -> None:
+    if not hasattr(error, "__notes__"):
+        error.__notes__ = []
+    error.__notes__.append(note)
+
+
+@rule(steps.exception_to_raise)
+def _exception_to_raise(space: Space, value: Value, cause: Value = MISSING) -> Value:
+    is_ready = cause is MISSING and issubclass(space.type_of(value), BaseException)
+    return value if is_ready else DECLINED
+
+
+@rule(sys.exception)
+def _current_exception(space: Space) -> Value:
+    handled = handled_exception(space.frames)
+    if handled is not None:
+        return handled
+    return space.gate.derive(space.outer_exception, f"{space.gate.constant(sys.exception)}()")
+
+
+rule(sys.exc_info)(rulebook.traced(lambda: _exception_info(sys.exception())))
+
+
+def _exception_info(error: BaseException | None) -> tuple[Any, Any, Any]:
+    return (None, None, None) if error is None else (type(error), error, error.__traceback__)

@@ -1,0 +1,118 @@
+"""Generators made in the capture. Each is a frame that is pushed to resume it."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Generator
+from typing import Any
+
+from tracer.heap.values import Obj, Value
+from tracer.lowering import program as op
+from tracer.lowering import steps
+from tracer.machine.frame import GeneratorFrame, Resumer, State
+from tracer.machine.interpreter import Raised, finish_generator
+from tracer.space.rulebook import DECLINED, indivisible, intrinsic, method, rule
+from tracer.space.space import Space
+
+
+class _Thrown:
+    """Sent to a generator in a `yield from`, to have it throw an exception into its delegate."""
+
+
+def resume(space: Space, generator: Obj, sent: Value, resumer: Value) -> Value:
+    frame: GeneratorFrame = generator.data
+    if frame.state is State.RUNNING:
+        raise space.error(ValueError, "generator already executing")
+    if frame.state is State.CREATED and space.force(sent) is not None:
+        raise space.error(TypeError, "can't send non-None value to a just-started generator")
+    space.check_barrier(generator)
+    frame.resumer = resumer
+    if frame.state is State.FINISHED:
+        return finish_generator(space, frame, None)
+    if frame.state is State.SUSPENDED:
+        frame.stack.append(sent)
+    frame.state = State.RUNNING
+    return frame
+
+
+@method(types.GeneratorType, "send")
+def _send(space: Space, generator: Obj, sent: Value) -> Value:
+    return DECLINED if generator.source else resume(space, generator, sent, Resumer.SEND)
+
+
+@method(types.GeneratorType, "throw")
+def _throw(space: Space, generator: Obj, *error: Value) -> Value:
+    return DECLINED if generator.source else space.call(_normalize_then_throw, (generator, *error))
+
+
+@indivisible
+def _normalize_then_throw(generator: Any, error: Any, value: Any = None, traceback: Any = None) -> Any:
+    if value is not None:
+        error = value if isinstance(value, error) else error(value)
+    return _throw_into(generator, steps.exception_to_raise(error))
+
+
+@intrinsic
+def _throw_into(space: Space, generator: Obj, error: Value) -> Value:
+    frame: GeneratorFrame = generator.data
+    if frame.state is State.SUSPENDED and frame.program.ops[frame.pc - 1] == (op.YIELD, True, None):
+        return resume(space, generator, space.new(_Thrown, error), Resumer.SEND)
+    if frame.state is not State.FINISHED:
+        space.frames.append(resume(space, generator, None, Resumer.SEND))
+        if frame.handling is not None:
+            space.set_context(error, frame.handling)
+    raise Raised(error, needs_context=False)
+
+
+@method(types.GeneratorType, "close")
+def _close(space: Space, generator: Obj) -> Value:
+    return DECLINED if generator.source else space.call(_throw_exit, (generator,))
+
+
+def _returns_on_close() -> bool:
+    def probe() -> Generator[None, None, bool]:
+        try:
+            yield
+        except GeneratorExit:
+            return True
+        return False
+
+    started: Any = probe()
+    next(started)
+    return bool(started.close())
+
+
+_RETURNS_ON_CLOSE = _returns_on_close()
+
+
+@indivisible
+def _throw_exit(generator: Any) -> Any:
+    try:
+        _throw_into(generator, GeneratorExit())
+    except GeneratorExit:
+        return None
+    except StopIteration as stop:
+        return stop.value if _RETURNS_ON_CLOSE else None
+    raise RuntimeError("generator ignored GeneratorExit")
+
+
+@rule(steps.delegate)
+def _delegate(space: Space, iterator: Value, sent: Value) -> Value:
+    iterator = space.force(iterator)
+    if type(sent) is Obj and sent.cls is _Thrown:
+        return space.call(_throw_into_delegate, (iterator, sent.data))
+    if space.type_of(iterator) is types.GeneratorType and iterator.source is None:
+        return resume(space, iterator, sent, Resumer.DELEGATE)
+    return DECLINED
+
+
+def _throw_into_delegate(iterator: Any, error: BaseException) -> tuple[bool, Any]:
+    if isinstance(error, GeneratorExit):
+        if hasattr(iterator, "close"):
+            iterator.close()
+    elif hasattr(iterator, "throw"):
+        try:
+            return False, iterator.throw(error)
+        except StopIteration as stop:
+            return True, stop.value
+    raise error

@@ -1,0 +1,172 @@
+"""Making instances, and taking them apart to copy them."""
+
+from __future__ import annotations
+
+import collections
+import copyreg
+import inspect
+import types
+from typing import Any
+
+from polyfills.registry import untraceable
+
+from tracer.errors import Unsupported
+from tracer.heap import kinds
+from tracer.heap.values import MISSING, Obj, Value
+from tracer.rules.python.attributes import SUPER_FIELDS
+from tracer.rules.python.classes import is_subclass
+from tracer.space.rulebook import RECIPES, method, rule, traced
+from tracer.space.space import Space
+
+_EMPTY_AT_FIRST = (dict, list, set, collections.deque, types.SimpleNamespace)
+
+
+def allocate(space: Space, cls: Value, base: type, data: Any = None) -> Obj:
+    """A new instance of `cls`, made by the `__new__` of `base`."""
+    cls = space.force(cls)
+    if not issubclass(type(cls), type) or not issubclass(cls, base):
+        raise Unsupported(f"{base.__name__}.__new__ is not given a subclass")
+    if not kinds.is_immutable(cls) and space.lookup(cls, "__del__") is not MISSING:
+        raise Unsupported(f"{cls.__name__} has a finalizer, which needs a real instance")
+    return space.new(cls, data)
+
+
+@method(type, "__call__")
+def _instantiate(space: Space, cls: type, /, *args: Value, **kwargs: Value) -> Value:
+    new = space.lookup(cls, "__new__")
+    if space.type_of(new) is staticmethod:
+        new = space.member(space.force(new), "__func__")
+    made = space.call(new, (cls, *args), kwargs)
+    if space.is_frame(made):
+        return space.then(made, initialize, cls, args, space.new(dict, dict(kwargs)))
+    return _initialize(space, cls, args, kwargs, made)
+
+
+def initialize(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any], made: Any) -> Any:
+    if not type.__subclasscheck__(cls, type(made)) or type(made).__init__ is object.__init__:
+        return made
+    return _initialized(made, type(made).__init__(made, *args, **kwargs))
+
+
+def _initialize(space: Space, cls: type, args: Any, kwargs: dict[str, Value], made: Value) -> Value:
+    actual = space.type_of(made)
+    init = space.lookup(actual, "__init__")
+    if init is object.__init__ or not is_subclass(space, actual, cls):
+        return made
+    return space.then(space.call_unbound(init, made, args, kwargs), _initialized, made)
+
+
+def _initialized(made: object, result: object) -> object:
+    if result is not None:
+        raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
+    return made
+
+
+@rule(object.__new__)
+def _new_object(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+    made = allocate(space, cls, object)
+    cls = made.cls
+    if kinds.native_base(cls) is not object and not kinds.is_our_class(cls):
+        raise Unsupported(f"{cls.__name__} has a C base class that cannot be made in a capture")
+    if cls.__flags__ & inspect.TPFLAGS_IS_ABSTRACT:
+        space.native(object.__new__, cls)
+    if args or kwargs:
+        if space.lookup(cls, "__new__") is not object.__new__:
+            space.native(object.__new__, cls, None)
+        if space.lookup(cls, "__init__") is object.__init__:
+            raise space.error(TypeError, f"{cls.__name__}() takes no arguments")
+    return made
+
+
+@rule(object.__init__)
+def _init_object(space: Space, made: Value, /, *args: Value, **kwargs: Value) -> None:
+    if (args or kwargs) and space.lookup(space.type_of(made), "__init__") is not object.__init__:
+        message = "object.__init__() takes exactly one argument (the instance to initialize)"
+        raise space.error(TypeError, message)
+
+
+def _new_empty(base: type) -> Any:
+    def new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+        made = allocate(space, cls, base)
+        holder = kinds.container_base(made.cls)
+        made.data = holder and holder()
+        if issubclass(made.cls, collections.defaultdict):
+            made.members = {"default_factory": None}
+        return made
+
+    return new
+
+
+for _base in _EMPTY_AT_FIRST:
+    rule(_base.__new__)(_new_empty(_base))
+
+
+def _new_scalar(base: type) -> Any:
+    def new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+        value = space.call(base, args, kwargs)
+        if space.force(cls) is base:
+            return value
+        if space.is_frame(value):
+            return space.then(value, base.__new__, cls)
+        return allocate(space, cls, base, space.concrete(value))
+
+    return new
+
+
+for _base in (int, float, str):
+    rule(_base.__new__)(_new_scalar(_base))
+
+
+@rule(super)
+def _super(space: Space, start: Value, instance: Value) -> Value:
+    start, instance = space.force(start), space.force(instance)
+    is_class = issubclass(type(instance), type) and is_subclass(space, instance, start)
+    actual = instance if is_class else space.type_of(instance)
+    if not is_subclass(space, actual, start):
+        raise Unsupported("super() is given an object that is not an instance of the class")
+    return space.new(super, None, **dict(zip(SUPER_FIELDS, (start, instance, actual), strict=True)))
+
+
+RECIPES[super] = lambda _, made: (super, made.members["__thisclass__"], made.members["__self__"])
+
+
+# What `copy` asks of `object`
+
+
+def _get_state(instance: object) -> Any:
+    attributes = getattr(instance, "__dict__", None)
+    state = dict(attributes) if attributes else None
+    slots = {}
+    for cls in type(instance).__mro__:
+        declared = vars(cls).get("__slots__", ())
+        for name in (declared,) if isinstance(declared, str) else declared:
+            if name.startswith("__") and not name.endswith("__"):
+                name = f"_{cls.__name__.lstrip('_')}{name}"
+            if name not in ("__dict__", "__weakref__") and hasattr(instance, name):
+                slots[name] = getattr(instance, name)
+    return (state, slots) if slots else state
+
+
+def _reduce(instance: Any, protocol: int) -> Any:
+    cls = type(instance)
+    if cls.__reduce__ is not object.__reduce__:
+        return instance.__reduce__()
+    if protocol < 2 or hasattr(cls, "__getnewargs_ex__"):
+        untraceable("this form of pickling")
+    args = instance.__getnewargs__() if hasattr(cls, "__getnewargs__") else ()
+    items = iter(instance) if isinstance(instance, list) else None
+    pairs = iter(instance.items()) if isinstance(instance, dict) else None
+    return vars(copyreg)["__newobj__"], (cls, *args), instance.__getstate__(), items, pairs
+
+
+rule(object.__getstate__)(traced(_get_state))
+
+
+@rule(object.__reduce_ex__)
+def _reduce_ex(space: Space, instance: Value, protocol: Value) -> Value:
+    cls = space.type_of(instance)
+    base = kinds.native_base(cls)
+    is_known = base in (object, dict, list, tuple, int, float, str)
+    if not is_known and space.lookup(cls, "__reduce__") is object.__reduce__:
+        raise Unsupported(f"a {cls.__name__} is copied or pickled")
+    return space.call(_reduce, (instance, protocol))

@@ -1,0 +1,78 @@
+"""Finds the key of a dict or set that equals a given one, when Python code decides equality."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tracer.heap.values import Identity, Obj, Value
+from tracer.rules.python.classes import identity_as_int
+from tracer.space.rulebook import Rule, indivisible, intrinsic
+from tracer.space.space import Space
+
+
+def keyed(handler: Rule) -> Rule:
+    """Give a rule its second argument as a key that a real container can look up."""
+    settled = intrinsic(lambda space, container, key, args, kwargs: handler(space, container, key, *args, **space.keywords(kwargs)))
+
+    @functools.wraps(handler)
+    def call(space: Space, container: Value, key: Value, *args: Value, **kwargs: Value) -> Value:
+        if type(key) is not str:
+            key = space.key(key)
+            if type(key) is Identity and space.source_of(container) and _holds_ints(space, container):
+                key = identity_as_int(space, key)
+        if space.hard_keys and _needs_comparing(space, container, key):
+            if isinstance(key, Obj) and key.cls in (list, dict, set):
+                space.native(dict.get if issubclass(space.type_of(container), dict) else set.add, {} if issubclass(space.type_of(container), dict) else set(), key.cls())
+            return space.call(_with_equal_key, (settled, container, key, args, space.new(dict, kwargs)))
+        return handler(space, container, key, *args, **kwargs)
+
+    return call
+
+
+def _holds_ints(space: Space, container: Value) -> bool:
+    return int in map(type, space.contents(container))
+
+
+def _needs_comparing(space: Space, container: Value, key: Value) -> bool:
+    hard = space.hard_keys
+    if key in hard:
+        return hard[key] is None or key not in space.contents(container)
+    data = container.data if isinstance(container, Obj) else container
+    if data is None or key in data:
+        return False
+    fewer, more = sorted((hard, data), key=len)
+    return any(each in more for each in fewer)
+
+
+@indivisible
+def _with_equal_key(function: Callable[..., Any], container: Any, key: Any, args: Any, kwargs: Any) -> Any:
+    for each in _unhashed(container, key):
+        _note_hash(each, hash(each))
+    for other in _with_same_hash(container, key):
+        if other is key or other == key:
+            return function(container, other, args, kwargs)
+    return function(container, key, args, kwargs)
+
+
+@intrinsic
+def _unhashed(space: Space, container: Value, key: Value) -> Value:
+    hard = space.hard_keys
+    return tuple([each for each in (key, *space.contents(container)) if hard.get(each, 0) is None])
+
+
+@intrinsic
+def _note_hash(space: Space, key: Value, hashed: Value) -> None:
+    space.hard_keys[key] = space.concrete(hashed)
+
+
+@intrinsic
+def _with_same_hash(space: Space, container: Value, key: Value) -> Value:
+    hard = space.hard_keys
+
+    def hash_of(each: Value) -> Value:
+        return hard[each] if each in hard else hash(each)
+
+    wanted = hash_of(key)
+    return tuple([each for each in space.contents(container) if hash_of(each) == wanted])

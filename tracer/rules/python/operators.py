@@ -1,0 +1,243 @@
+"""Operators: which method is tried, in what order, and what happens when all decline."""
+
+from __future__ import annotations
+
+import collections
+import operator
+import types
+from typing import Any
+
+from tracer.heap import kinds
+from tracer.heap.values import MISSING, Identity, Sym, TensorValue, Value
+from tracer.rules.python import numbers
+from tracer.rules.python.classes import identity_as_int, is_same, is_subclass
+from tracer.space import rulebook
+from tracer.space.rulebook import DECLINED, rule
+from tracer.space.space import Space
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
+_REFLECTED_COMPARISONS = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+# C tries concatenation and repetition only after the numeric methods of both operands.
+_SEQUENCE_METHODS = {
+    id(vars(cls)[name])
+    for cls in (list, tuple, str, bytes, collections.deque)
+    for name in ("__add__", "__mul__", "__rmul__", "__iadd__", "__imul__")
+    if name in vars(cls)
+}
+
+Attempt = tuple[Value, Value, Value]  # a method, its owner, and the other operand
+TENSOR_OPERATOR: list[rulebook.Rule] = []
+"""The tensor rules put their shortcut here."""
+
+
+def _shortcut(space: Space, function: Any, plain: Any, left: Value, right: Value) -> Value:
+    """The result for forced operands that need no method lookup, or DECLINED."""
+    first, second = type(left), type(right)
+    if first in kinds.SCALARS and second in kinds.SCALARS:
+        return space.native(function, left, right)
+    if first in numbers.NUMBERS and second in numbers.NUMBERS:
+        return numbers.compute(space, plain, (left, right))
+    if first is TensorValue or second is TensorValue:
+        return TENSOR_OPERATOR[0](space, function, left, right)
+    return DECLINED
+
+
+def _try(space: Space, attempts: Any, symbol: str, left: Value, right: Value) -> Value:
+    for position, (method, owner, other) in enumerate(attempts):
+        result = space.call_unbound(method, owner, (other,))
+        if space.is_frame(result):
+            return space.then(result, try_the_rest, tuple(attempts[position + 1 :]), symbol, left, right)
+        if space.type_of(result) is not types.NotImplementedType:
+            return result
+    if symbol in ("==", "!="):
+        return is_same(space, left, right) == (symbol == "==")
+    raise space.type_error(_complaint(symbol), left, right)
+
+
+def _complaint(symbol: str) -> str:
+    if symbol in ("<", "<=", ">", ">="):
+        return f"'{symbol}' not supported between instances of '{{}}' and '{{}}'"
+    return f"unsupported operand type(s) for {'** or pow()' if symbol == '**' else symbol}: '{{}}' and '{{}}'"
+
+
+def try_the_rest(attempts: tuple[Attempt, ...], symbol: str, left: Any, right: Any, result: Any) -> Any:
+    for method, owner, other in attempts:
+        if result is not NotImplemented:
+            break
+        result = method.__get__(owner, type(owner))(other) if owner is not None else method(owner, other)
+    if result is not NotImplemented:
+        return result
+    if symbol in ("==", "!="):
+        return (left is right) == (symbol == "==")
+    raise TypeError(_complaint(symbol).format(_type_name(left), _type_name(right)))
+
+
+def _type_name(value: object) -> str:
+    cls = type(value)
+    is_qualified = cls.__flags__ & kinds.IMMUTABLE_TYPE and cls.__module__ != "builtins"
+    return f"{cls.__module__}.{cls.__name__}" if is_qualified else cls.__name__
+
+
+def _arithmetic(name: str, in_place: bool) -> None:
+    plain = getattr(operator, f"__{name}__")
+    function = getattr(operator, f"__i{name}__") if in_place else plain
+    symbol = numbers.SYMBOLS[plain] + "=" * in_place
+    forward_name, reflected_name = f"__{name}__", f"__r{name}__"
+
+    @rule(function)
+    def apply(space: Space, left: Value, right: Value) -> Value:
+        left, right = space.force(left), space.force(right)
+        result = _shortcut(space, function, plain, left, right)
+        if result is not DECLINED:
+            return result
+        first, second = space.type_of(left), space.type_of(right)
+        attempts = [(space.lookup(first, forward_name), left, right)]
+        if second is not first:
+            reflected = space.lookup(second, reflected_name)
+            goes_first = is_subclass(space, second, first) and reflected is not space.lookup(first, reflected_name)
+            attempts.insert(0 if goes_first else 1, (reflected, right, left))
+        if in_place:
+            attempts.insert(0, (space.lookup(first, f"__i{name}__"), left, right))
+        attempts = [attempt for attempt in attempts if attempt[0] is not MISSING]
+        attempts.sort(key=lambda attempt: id(attempt[0]) in _SEQUENCE_METHODS)
+        return _try(space, attempts, symbol, left, right)
+
+
+def _comparison(name: str) -> None:
+    function = getattr(operator, name)
+    symbol = numbers.SYMBOLS[function]
+    forward_name, reflected_name = f"__{name}__", f"__{_REFLECTED_COMPARISONS[name]}__"
+
+    @rule(function)
+    def compare(space: Space, left: Value, right: Value) -> Value:
+        left, right = space.force(left), space.force(right)
+        result = _shortcut(space, function, function, left, right)
+        if result is not DECLINED:
+            return result
+        if type(left) is Identity and type(right) is Identity and name in ("eq", "ne"):
+            return is_same(space, left.of, right.of) == (name == "eq")
+        first, second = space.type_of(left), space.type_of(right)
+        if first is second is int:
+            left, right = (identity_as_int(space, x) if type(x) is Identity else x for x in (left, right))
+        attempts = [
+            (space.lookup(first, forward_name), left, right),
+            (space.lookup(second, reflected_name), right, left),
+        ]
+        if second is not first and is_subclass(space, second, first):
+            attempts.reverse()
+        return _try(space, attempts, symbol, left, right)
+
+
+for _name in _ARITHMETIC.split():
+    _arithmetic(_name, in_place=False)
+    _arithmetic(_name, in_place=True)
+for _name in _REFLECTED_COMPARISONS:
+    _comparison(_name)
+
+rule(object.__eq__)(lambda space, left, right: is_same(space, left, right) or NotImplemented)
+rule(object.__lt__, object.__le__, object.__gt__, object.__ge__)(lambda space, left, right: NotImplemented)
+
+
+@rule(object.__ne__)
+def _default_ne(space: Space, left: Value, right: Value) -> Value:
+    equal = space.call_special(left, "__eq__", right)
+    return equal if equal is NotImplemented else space.then(equal, _negate)
+
+
+def _negate(equal: object) -> Any:
+    return equal if equal is NotImplemented else not equal
+
+
+def _unary(function: Any, name: str, complaint: str) -> None:
+    @rule(function)
+    def apply(space: Space, value: Value, *rest: Value) -> Value:
+        operands = [space.force(each) for each in (value, *rest)]
+        if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)):
+            return numbers.compute(space, function, operands)
+        if type(operands[0]) in kinds.SCALARS and (folded := space.fold(function, operands, {})) is not DECLINED:
+            return folded
+        result = space.call_special(operands[0], name, *rest)
+        if result is MISSING:
+            raise space.type_error(complaint, value)
+        return result
+
+
+_unary(operator.neg, "__neg__", "bad operand type for unary -: '{}'")
+_unary(operator.pos, "__pos__", "bad operand type for unary +: '{}'")
+_unary(operator.invert, "__invert__", "bad operand type for unary ~: '{}'")
+_unary(abs, "__abs__", "bad operand type for abs(): '{}'")
+_unary(operator.abs, "__abs__", "bad operand type for abs(): '{}'")
+_unary(round, "__round__", "type {} doesn't define __round__ method")
+
+
+@rule(pow)
+def _pow(space: Space, base: Value, exponent: Value, *modulus: Value) -> Value:
+    return DECLINED if modulus else space.call(operator.pow, (base, exponent))
+
+
+@rule(operator.getitem)
+def _getitem(space: Space, container: Value, key: Value) -> Value:
+    container = space.force(container)
+    if type(container) is tuple and type(key) is int and -len(container) <= key < len(container):
+        return container[key]
+    result = space.call_special(container, "__getitem__", key)
+    if result is not MISSING:
+        return result
+    if issubclass(type(container), type):
+        return space.call(_subscript_class, (container, key))
+    raise space.type_error("'{}' object is not subscriptable", container)
+
+
+def _subscript_class(cls: Any, key: object) -> Any:
+    if cls is type:
+        return types.GenericAlias(cls, key)
+    if not hasattr(cls, "__class_getitem__"):
+        raise TypeError(f"type '{cls.__name__}' is not subscriptable")
+    return cls.__class_getitem__(key)
+
+
+@rule(operator.setitem)
+def _setitem(space: Space, container: Value, key: Value, value: Value) -> Value:
+    result = space.call_special(container, "__setitem__", key, value)
+    if result is MISSING:
+        raise space.type_error("'{}' object does not support item assignment", container)
+    return result
+
+
+@rule(operator.delitem)
+def _delitem(space: Space, container: Value, key: Value) -> Value:
+    result = space.call_special(container, "__delitem__", key)
+    if result is MISSING:
+        is_sequence = issubclass(space.type_of(container), (tuple, str, bytes, range))
+        verb = "doesn't" if is_sequence and space.type_of(key) is int else "does not"
+        raise space.type_error(f"'{{}}' object {verb} support item deletion", container)
+    return result
+
+
+@rule(operator.contains)
+def _contains(space: Space, container: Value, item: Value) -> Value:
+    result = space.call_special(container, "__contains__", item)
+    if result is MISSING:
+        return space.call(_search, (container, item))
+    return result if type(result) is bool else space.then(result, bool)
+
+
+def _wording_of_bad_container() -> str:
+    try:
+        operator.contains(0, 0)  # type: ignore[arg-type]
+    except TypeError as error:
+        return str(error).replace("int", "{}", 1)
+    raise AssertionError
+
+
+_NOT_A_CONTAINER = _wording_of_bad_container()
+
+
+def _search(container: Any, item: object) -> bool:
+    if not hasattr(type(container), "__iter__") and not hasattr(type(container), "__getitem__"):
+        raise TypeError(_NOT_A_CONTAINER.format(_type_name(container)))
+    for member in container:  # noqa: SIM110 - a generator could not be resumed after a break
+        if member is item or member == item:
+            return True
+    return False

@@ -1,0 +1,116 @@
+"""Functions whose result depends on their arguments alone. They are folded."""
+
+from __future__ import annotations
+
+import cmath
+import enum
+import math
+import re
+import types
+from typing import Any
+
+import torch
+
+from tracer.heap import kinds
+from tracer.heap.values import Obj, Sym, Value
+from tracer.rules.python import numbers
+from tracer.space import rulebook
+from tracer.space.folding import Folder
+from tracer.space.rulebook import DECLINED, family, function_rule, rule
+from tracer.space.space import Space
+
+_FUNCTIONS = {
+    id(function)
+    for function in (
+        *(each for module in (math, cmath) for each in vars(module).values() if callable(each)),
+        *(bin, bytes, chr, complex, divmod, hex, oct, ord, pow, range, str.maketrans),
+        *(torch.device, torch.finfo, torch.iinfo, types.GenericAlias),
+    )
+}
+_CLASSES = kinds.ATOMS | {slice, torch.Size, re.Match}
+"""All their methods in C are pure."""
+
+_COMPARISONS = frozenset(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
+
+
+def _fold_function(function: Any) -> rulebook.Rule:
+    def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+        operands = [space.force(arg) for arg in args]
+        is_numeric = numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs
+        if is_numeric and Sym in map(type, operands) and (function is divmod or function.__module__ == "math"):
+            return numbers.compute(space, function, operands)
+        return space.fold(function, [_unwrapped(space, each) for each in operands], kwargs)
+
+    return fold
+
+
+def _unwrapped(space: Space, value: Value) -> Value:
+    """An instance of a subclass of a scalar, as the plain scalar that C sees in it."""
+    value = space.force(value)
+    if type(value) is Obj and kinds.native_base(value.cls) in kinds.SCALARS:
+        return space.contents(value)
+    if isinstance(value, enum.Enum) and isinstance(value, (int, float, str)):
+        return kinds.native_base(type(value)).__getnewargs__(value)[0]
+    return value
+
+
+def _fold_method(descriptor: Any) -> rulebook.Rule:
+    cls, name = descriptor.__objclass__, descriptor.__name__
+    is_operator = type(descriptor) is types.WrapperDescriptorType and (
+        name in _COMPARISONS or (cls not in (str, bytes) and name not in ("__getitem__", "__contains__"))
+    )
+
+    def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+        operands = [_unwrapped(space, arg) for arg in args]
+        if is_operator and len(operands) == 2 and not _may_take(space, cls, operands[1]):
+            return NotImplemented
+        if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs:
+            return numbers.compute(space, descriptor, operands)
+        return space.fold(descriptor, operands, kwargs)
+
+    return fold
+
+
+def _may_take(space: Space, cls: type, operand: Value) -> bool:
+    """Whether an operator of `cls` could accept `operand`. If not, it needs no closer look."""
+    kind = space.type_of(operand)
+    return kind in _CLASSES or issubclass(kind, (cls, type)) or kinds.is_foreign_scalar(cls)
+
+
+@family
+def _pure(real: Any) -> rulebook.Rule | None:
+    if id(real) in _FUNCTIONS:
+        return _fold_function(real)
+    if type(real) in (*kinds.METHOD_DESCRIPTORS, types.ClassMethodDescriptorType):
+        cls = real.__objclass__
+        is_pure = cls in _CLASSES or kinds.is_foreign_scalar(cls) or cls.__name__ == "generic"
+        if (is_pure and real.__name__ != "__get__") or real.__name__ == "__class_getitem__":
+            return _fold_method(real)
+    if isinstance(real, type) and kinds.is_foreign_scalar(real):
+        return _fold_function(real)
+    return None
+
+
+for _slot in (type.__or__, type.__ror__):
+    rule(_slot)(lambda space, first, second, slot=_slot: space.pinned(space.native(slot, *space.real_object((first, second)))))
+
+
+@function_rule("re", "compile", "match", "fullmatch", "search", "sub", "split", "findall", "escape")
+@function_rule("json", "loads")
+@function_rule("textwrap", "dedent", "indent")
+@function_rule("posixpath", "basename", "dirname", "join", "splitext")
+def _fold_python_function(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return space.fold(space.real_object(function), args, kwargs, Folder(space, takes_classes=False))
+
+
+@function_rule("json", "dumps")
+def _dump_json(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    encoder = space.force(kwargs.get("cls"))
+    if encoder is not None and getattr(encoder, "__module__", "") != "torch.utils._pytree":
+        return DECLINED
+    return space.fold(space.real_object(function), args, kwargs)
+
+
+@function_rule("typing", "_tp_cache.<locals>.decorator.<locals>.inner", "get_origin", "get_args")
+def _evaluate_annotation(space: Space, function: Value, /, *args: Value) -> Value:
+    return space.pinned(space.native(space.real_object(function), *space.real_object(args)))

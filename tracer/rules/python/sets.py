@@ -1,0 +1,139 @@
+"""Sets and frozensets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tracer.guards.gate import HOLE
+from tracer.heap import kinds
+from tracer.heap.values import Obj, Value
+from tracer.rules.python.instances import allocate
+from tracer.rules.python.iterators import drain
+from tracer.rules.python.keys import keyed
+from tracer.space.rulebook import DECLINED, method, rule
+from tracer.space.space import Space
+
+_SETS = (set, frozenset)
+
+
+@method(_SETS, "__contains__")
+def _contains(space: Space, members: Value, item: Value) -> Value:
+    if space.type_of(item) is set:
+        return space.then(space.call(frozenset, (item,)), space.type_of(members).__contains__, members)  # type: ignore[attr-defined]
+    return _has(space, members, item)
+
+
+@keyed
+def _has(space: Space, members: Value, key: Value) -> bool:
+    source = space.source_of(members)
+    if source is not None and members.data is None and members.journal is None and type(key) in (str, int):
+        base = space.gate.constant(kinds.container_base(members.cls))
+        answer: bool = kinds.container_base(members.cls).__contains__(source.real, key)  # type: ignore[union-attr]
+        source.expect(f"{base}.__contains__({HOLE}, {space.gate.constant(key)})", "is", str(answer))
+        return answer
+    return key in space.contents(members)
+
+
+@method(set, "add")
+@keyed
+def _add(space: Space, members: Obj, key: Value) -> None:
+    space.mutate(members, "add", key)
+
+
+@method(set, "discard")
+@keyed
+def _discard(space: Space, members: Obj, key: Value) -> None:
+    space.mutate(members, "discard", key)
+
+
+@method(set, "remove")
+@keyed
+def _remove(space: Space, members: Obj, key: Value) -> None:
+    if key not in space.contents(members):
+        raise space.error(KeyError, key)
+    space.mutate(members, "remove", key)
+
+
+@method(set, "pop")
+def _pop(space: Space, members: Obj) -> Value:
+    # Where `pop` starts its search is hidden state, which only a new set is known to lack.
+    return DECLINED if members.source else space.native(space.mutate, members, "pop")
+
+
+method(set, "clear")(lambda space, members: space.mutate(members, "clear"))
+method(set, "copy")(lambda space, members: space.new(set, set(space.contents(members))))
+method(frozenset, "copy")(lambda space, members: space.call(frozenset, (members,)))
+
+
+@method(frozenset, "__hash__")
+def _hash(space: Space, members: Value) -> Value:
+    return space.fold(hash, (members,), {})
+
+
+def _collect(space: Space, cls: type, iterable: Value) -> Value:
+    """A new set or frozenset, which is laid out as C would lay it out."""
+    iterable = space.force(iterable)
+    if issubclass(space.type_of(iterable), _SETS):
+        return space.new(cls, cls(space.contents(iterable)))
+    if space.type_of(iterable) is dict and not space.hard_keys:
+        return space.new(cls, cls(space.contents(iterable)))
+    items = drain(space, iterable)
+    if items is not None:
+        keys = [space.key(item) for item in items]
+        if not any(key in space.hard_keys for key in keys):
+            return space.new(cls, cls(keys))
+        iterable = tuple(keys)
+    return space.call(_add_each, (cls, iterable))
+
+
+def _add_each(cls: Any, iterable: Iterable[Any]) -> Any:
+    members = set()
+    for item in iterable:
+        members.add(item)
+    return members if cls is set else cls(members)
+
+
+rule(set)(lambda space, iterable=(): _collect(space, set, iterable))
+
+
+@rule(frozenset)
+def _frozenset(space: Space, iterable: Value = ()) -> Value:
+    return iterable if space.type_of(iterable) is frozenset else _collect(space, frozenset, iterable)
+
+
+@rule(frozenset.__new__)
+def _new_frozenset(space: Space, cls: Value, iterable: Value = ()) -> Value:
+    members = _collect(space, frozenset, iterable)
+    if space.is_frame(members):
+        return space.then(members, frozenset.__new__, cls)
+    return allocate(space, cls, frozenset, members.data)
+
+
+@method(set, "__init__")
+def _init(space: Space, members: Obj, iterable: Value = ()) -> Value:
+    return space.call(_refill, (members, iterable))
+
+
+def _refill(members: set[Any], iterable: Iterable[Any]) -> None:
+    set.clear(members)
+    set.update(members, iterable)
+
+
+def _algebra_in_place(name: str) -> None:
+    """Let C combine two sets whose members it can compare, so that the order is its own."""
+
+    @method(set, name)
+    def combine(space: Space, members: Obj, *others: Value) -> Value:
+        if len(others) != 1 or not issubclass(space.type_of(others[0]), _SETS):
+            return DECLINED
+        other = space.contents(space.force(others[0]))
+        if any(key in space.hard_keys for key in (*other, *space.contents(members))):
+            return DECLINED
+        operand = space.new(frozenset, frozenset(other))
+        space.mutate(members, name, operand.data, recorded=(operand,))
+        return members if name.startswith("__") else None
+
+
+for _name in "update difference_update intersection_update symmetric_difference_update __ior__ __iand__ __isub__ __ixor__".split():
+    _algebra_in_place(_name)

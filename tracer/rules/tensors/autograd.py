@@ -1,0 +1,240 @@
+"""Tensor hooks and `autograd.Function`.
+
+Their Python runs at backward time and may change anything, so it stays real Python, attached to
+the graph's tensors. Only for a backend that fuses the backward pass is a pure `backward` traced.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from polyfills.registry import untraceable
+from torch.autograd.function import FunctionCtx
+
+from tracer.errors import Recapture, Unsupported
+from tracer.guards.gate import Input
+from tracer.heap.values import MISSING, Obj, TensorValue, Value
+from tracer.rules.tensors import control_flow
+from tracer.space.rulebook import DECLINED, RECIPES, function_rule, indivisible, intrinsic, rule
+from tracer.space.space import Space
+
+
+class _Handle:
+    """The handle of a hook, which is only registered once the graph has run."""
+
+    def __getattr__(self, name: str) -> Any:
+        _use_handle(self)
+
+
+@intrinsic
+def _use_handle(space: Space, handle: Obj) -> None:
+    raise Recapture(handle.born, Unsupported("the handle of a new hook is used"))
+
+
+RECIPES[_Handle] = lambda _, handle: (torch.Tensor.register_hook, *handle.data)
+
+
+@function_rule("torch._tensor", "Tensor.register_hook")
+def _register_hook(space: Space, function: Value, tensor: Value, hook: Value) -> Value:
+    tensor = space.force(tensor)
+    if type(tensor) is not TensorValue or space.graph.meta(tensor).is_unique:
+        raise Unsupported("a hook is registered on a tensor subclass or inside a transform")
+    if not tensor.meta.requires_grad:
+        return DECLINED
+    space.check_barrier(None)
+    if tensor.source is None:
+        space.graph.require_autograd(tensor, "a hook on a tensor that the graph computes")
+    handle = space.new(_Handle, (tensor, hook))
+    space.add_effect(id, handle)
+    space.before_commit.append(functools.partial(_check_unchanged_since, tensor, space.step))
+    return handle
+
+
+def _check_unchanged_since(tensor: TensorValue, step: int) -> None:
+    if (tensor.base or tensor).written_at > step:
+        raise Recapture(step, Unsupported("a tensor is changed in place after it gets a hook"))
+
+
+def _apply_function(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+    if kwargs or space.graph.modes.wraps_tensors or torch.autograd.forward_ad._current_level >= 0:
+        raise Unsupported("an autograd.Function is applied with keywords or inside a transform")
+    return space.call(_apply, (cls, args))
+
+
+function_rule("torch.autograd.function", "Function.apply")(lambda space, _, /, *args, **kwargs: _apply_function(space, *args, **kwargs))
+rule(vars(torch._C._FunctionBase)["apply"])(_apply_function)
+
+
+@indivisible
+def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
+    ctx: Any = FunctionCtx()
+    ctx.needs_input_grad = tuple([isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args])
+    is_recorded = torch.is_grad_enabled() and True in ctx.needs_input_grad
+    with torch.no_grad():
+        if cls.setup_context is torch.autograd.Function.setup_context:
+            result = cls.forward(ctx, *args)
+        else:
+            result = cls.forward(*args)
+            cls.setup_context(ctx, args, result)
+        outputs = result if isinstance(result, tuple) else (result,)
+        outputs = tuple([_as_output(each, args, is_recorded) for each in outputs])
+    state = vars(ctx)
+    if "dirty_tensors" in state or cls.vjp is not torch.autograd.Function.vjp or type(result) not in (tuple, *map(type, outputs)):
+        untraceable("this autograd.Function marks tensors dirty, defines `vjp` or returns a tuple subclass")
+    if is_recorded:
+        saved, constant = state.pop("to_save", ()), state.pop("non_differentiable", ())
+        materialize = state.pop("materialize_grads", True)
+        traced = None
+        if _backend_traces():
+            ctx.saved_tensors, saved = saved, ()
+            traced = _trace_backward(cls, ctx, args, outputs, materialize)
+        del ctx.needs_input_grad
+        _attach(cls, state, args, outputs, saved, constant, materialize, traced)
+    return outputs if isinstance(result, tuple) else outputs[0]
+
+
+def _as_output(output: Any, args: tuple[Any, ...], is_recorded: bool) -> Any:
+    for arg in args:
+        if output is arg and isinstance(arg, torch.Tensor):
+            return _alias(arg) if is_recorded else arg.detach() if arg.requires_grad else arg.view_as(arg)
+    return output
+
+
+@intrinsic
+def _alias(space: Space, tensor: Value) -> Value:
+    """A new Python object for an input that is returned, as autograd makes one."""
+    tensor, graph = space.force(tensor), space.graph
+    if type(tensor) is not TensorValue:
+        raise Unsupported("an autograd.Function returns a tensor subclass")
+    alias = graph.new_tensor(graph.node(tensor), graph.fakes.with_grad(tensor.meta, False), tensor)
+    graph.metas[alias.node] = tensor.meta
+    return alias
+
+
+@intrinsic
+def _backend_traces(space: Space) -> bool:
+    return space.graph.backend_traces
+
+
+def _trace_backward(cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[Any, ...], materialize: bool) -> Any:
+    if not materialize:
+        untraceable("a fused backward pass always materializes gradients")
+
+    def backward(*grads: Any) -> tuple[Any, ...]:
+        results = cls.backward(ctx, *grads)
+        results = results if isinstance(results, tuple) else (results,)
+        if len(results) < len(args):
+            untraceable("`backward` returns too few gradients")
+        return results[: len(args)]
+
+    _watch_reads()
+    with torch.no_grad():
+        grads = [each if isinstance(each, torch.Tensor) else None for each in outputs]
+        region, results, _ = control_flow.subgraph(backward, tuple(grads), False)
+    _check_reads()
+    return region, tuple([each is not None for each in results])
+
+
+@intrinsic
+def _watch_reads(space: Space) -> None:
+    space.reads = []
+
+
+@intrinsic
+def _check_reads(space: Space) -> None:
+    """A traced `backward` must not depend on data that can change before it runs."""
+    reads, space.reads = space.reads or [], None
+    for owner, key in reads:
+        if owner.source is None or type(key) is not str or key.startswith("__"):
+            continue
+        is_torchs = owner.source.is_constant and str(owner.source.path).startswith("vars(torch")
+        found = space.get_key(owner, key) if issubclass(owner.cls, dict) else space.member(owner, key)
+        is_data = found is not MISSING and not callable(found.real if type(found) is Input else found)
+        if is_data and not is_torchs and not issubclass(space.type_of(found), type(torch)):
+            raise Unsupported(
+                f"`backward` reads `{key}`, which could change between forward and backward",
+                'Store it on `ctx` in `forward`, or compile with fullgraph=False or backend="eager".',
+            )
+
+
+_precomputed: contextvars.ContextVar[Any] = contextvars.ContextVar("precomputed")
+
+
+def _attacher(name: str, backward: Callable[..., Any], constant: list[int], materialize: bool, gives_ctx: bool) -> Callable[..., Any]:
+    """A graph operation that gives outputs, which are already computed, a `backward`."""
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        outputs, saved, made = _precomputed.get()
+        made.append(ctx)
+        ctx.save_for_backward(*saved)
+        ctx.mark_non_differentiable(*(outputs[position] for position in constant))
+        ctx.set_materialize_grads(materialize)
+        return outputs
+
+    function: Any = type(name, (torch.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)})
+
+    def attach_backward(args: Any, outputs: Any, saved: Any) -> tuple[Any, ...]:
+        made: list[Any] = []
+        token = _precomputed.set((tuple(outputs), saved, made))
+        try:
+            return (*function.apply(*args), *(made if gives_ctx else ()))
+        finally:
+            _precomputed.reset(token)
+
+    return attach_backward
+
+
+def _traced_backward(module: Any, is_tensor: list[bool], has_grad: tuple[bool, ...]) -> Callable[..., Any]:
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        given = [grad for grad, keep in zip(grads, is_tensor, strict=True) if keep]
+        results = iter(module(*given, *ctx.saved_tensors))
+        return tuple(next(results) if keep else None for keep in has_grad)
+
+    return backward
+
+
+@intrinsic
+def _attach(space: Space, cls: Any, state: Value, args: Value, outputs: Value, saved: Value, constant: Value, materialize: Value, traced: Value) -> None:
+    graph, cls = space.graph, space.force(cls)
+    args, outputs, saved, constant = ([*map(space.force, space.force(each))] for each in (args, outputs, saved, constant))
+    if any(issubclass(space.type_of(each), torch.Tensor) and type(each) is not TensorValue for each in args + outputs):
+        raise Unsupported("an autograd.Function is given a tensor subclass")
+    started = next(frame.born for frame in reversed(space.frames) if frame.program.code.co_name == "_apply")
+    tensors = [each for each in outputs if type(each) is TensorValue]
+    if any(each.born < started for each in tensors) or len(set(tensors)) < len(tensors):
+        raise Unsupported("an autograd.Function returns a tensor twice, or one that it did not make")
+
+    def nodes(values: list[Value]) -> tuple[Any, ...]:
+        return tuple(graph.node(each) if type(each) is TensorValue else None for each in values)
+
+    if traced is None:
+        space.check_barrier(None)
+        graph.require_autograd(next(each for each in args if type(each) is TensorValue), "a `backward` in Python")
+        backward, saved_nodes = lambda ctx, *grads: cls.backward(ctx, *grads), nodes(saved)
+    else:
+        region, has_grad = traced
+        saved_nodes = tuple(region.data.lifted)
+        if any(node not in graph.metas for node in saved_nodes):
+            raise Unsupported("`backward` uses a size that changes between calls")
+        backward = _traced_backward(region.data.module(), [type(each) is TensorValue for each in outputs], has_grad)
+    positions = [position for position, each in enumerate(outputs) if any(each is c for c in constant)]
+    attach = _attacher(cls.__name__, backward, positions, space.concrete(materialize), traced is None)
+    node = graph.emit("call_function", attach, (nodes(args), nodes(outputs), saved_nodes), None, cls.__name__.lower())
+    for position, tensor in enumerate(outputs):
+        if type(tensor) is TensorValue:
+            is_differentiable = position not in positions and (tensor.meta.dtype.is_floating_point or tensor.meta.dtype.is_complex)
+            tensor.node = graph.region.call(operator.getitem, node, position)
+            tensor.meta = graph.metas[tensor.node] = graph.fakes.with_grad(tensor.meta, is_differentiable)
+    if traced is None and space.length(state):
+        ctx = TensorValue(FunctionCtx, space.step)  # not a tensor, but it leaves the graph as one does
+        ctx.node = graph.region.call(operator.getitem, node, len(outputs))
+        space.add_effect(_fill_context, ctx, state)
+
+
+def _fill_context(ctx: Any, state: dict[str, Any]) -> None:
+    vars(ctx).update(state)

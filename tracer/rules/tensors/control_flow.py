@@ -1,0 +1,209 @@
+"""`cond`, `while_loop` and checkpointing, whose functions are traced into subgraphs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from polyfills.registry import untraceable
+from torch import fx
+
+from tracer.errors import InvalidControlFlow, Unsupported
+from tracer.graph.fakes import Meta
+from tracer.graph.regions import Region
+from tracer.heap.values import TensorValue, Value
+from tracer.space.rulebook import function_rule, indivisible, intrinsic
+from tracer.space.space import Space
+
+
+@indivisible
+def subgraph(function: Callable[..., Any], operands: Any, copies_aliases: bool) -> tuple[Any, Any, Any]:
+    """Trace `function(*operands)`. Gives the region, the leaves of the result, and its spec."""
+    leaves, spec = pytree.tree_flatten(operands)
+    inner = _enter(tuple(leaves))
+    try:
+        results, structure = pytree.tree_flatten(function(*spec.unflatten(inner)))
+    except BaseException:
+        untraceable("a function that becomes a subgraph raises")
+    return _leave(tuple(results), copies_aliases), results, structure
+
+
+@intrinsic
+def _enter(space: Space, operands: tuple[Value, ...]) -> Value:
+    graph = space.graph
+    metas = [graph.meta(each) if type(each) is TensorValue else None for each in map(space.force, operands)]
+    graph.enter_region()
+    inner = [
+        operand if meta is None else graph.new_tensor(graph.region.placeholder(), meta)
+        for operand, meta in zip(operands, metas, strict=True)
+    ]
+    for each, meta in zip(inner, metas, strict=True):
+        if meta is not None:
+            each.born -= 1  # so that the barrier keeps it from being written to
+    return tuple(inner)
+
+
+@intrinsic
+def _leave(space: Space, results: tuple[Value, ...], copies_aliases: bool) -> Value:
+    graph = space.graph
+    nodes: list[fx.Node] = []
+    bases = set()
+    for tensor in _tensors(space, results):
+        node, base = graph.node(tensor), tensor.base or tensor
+        if copies_aliases and (base.born < space.barrier or base in bases):
+            node = graph.region.call(torch.clone, node)  # the higher-order ops allow no aliases
+        bases.add(base)
+        nodes.append(node)
+    return space.new(Region, graph.leave_region(tuple(nodes)))
+
+
+def _tensors(space: Space, values: Value) -> list[TensorValue]:
+    forced = map(space.force, space.contents(space.force(values)))
+    return [each for each in forced if type(each) is TensorValue]
+
+
+def shared_inputs(space: Space, regions: Sequence[Region], names: Sequence[str]) -> tuple[list[fx.Node], tuple[fx.Node, ...]]:
+    """Nodes for the modules of `regions`, and all that any of them takes from outside."""
+    lifted = list({outer: None for region in regions for outer in region.lifted})
+    for region in regions:
+        region.order_lifted(lifted)
+    modules = [space.graph.region.attach(r.module(), n) for r, n in zip(regions, names, strict=True)]
+    return modules, tuple(lifted)
+
+
+def _results(space: Space, node: fx.Node, leaves: Value, inputs: Sequence[fx.Node]) -> Value:
+    """`leaves`, with each tensor replaced by an output of `node`."""
+    graph = space.graph
+    tracks_grad = torch.is_grad_enabled() and any(graph.metas[n].requires_grad for n in inputs if n in graph.metas)
+    results: list[Value] = []
+    count = 0
+    for leaf in map(space.force, space.contents(leaves)):
+        if type(leaf) is TensorValue:
+            meta: Meta = graph.meta(leaf)
+            meta = graph.fakes.with_grad(meta, tracks_grad and meta.dtype.is_floating_point)
+            leaf = graph.new_tensor(graph.region.call(operator.getitem, node, count), meta)
+            count += 1
+        results.append(leaf)
+    return tuple(results)
+
+
+@intrinsic
+def _complain(space: Space, problem: Value) -> None:
+    raise InvalidControlFlow(space.force(problem), "Return the same structure, shapes and dtypes from both.")
+
+
+def _check_alike(expected: Any, found: Any, name: str, subject: str) -> None:
+    """Compare two trees from the root down, so that the error names the first path that differs."""
+    if isinstance(expected, torch.Tensor) and isinstance(found, torch.Tensor):
+        for aspect in ("dtype", "shape", "device"):
+            if getattr(expected, aspect) != getattr(found, aspect):
+                before, after = getattr(expected, aspect), getattr(found, aspect)
+                _complain(f"{subject} the {aspect} of {name}, from {before} to {after}")
+        return
+    if pytree.tree_is_leaf(expected) or pytree.tree_is_leaf(found):
+        if type(expected) is not type(found) or expected != found:
+            _complain(f"{subject} {name}, from a {type(expected).__name__} to another {type(found).__name__}")
+        return
+    first, spec = pytree.tree_flatten_with_path(expected, is_leaf=lambda node: node is not expected)
+    second, other = pytree.tree_flatten(found, is_leaf=lambda node: node is not found)
+    if spec != other:
+        _complain(f"{subject} the structure of {name}, from {pytree.treespec_pprint(spec)} to {pytree.treespec_pprint(other)}")
+    for (path, child), counterpart in zip(first, second, strict=True):
+        _check_alike(child, counterpart, name + pytree.keystr(path), subject)
+
+
+@indivisible
+def _cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+    if not isinstance(pred, torch.Tensor):
+        return (true_fn if pred else false_fn)(*operands)
+    if pred.numel() != 1:
+        untraceable("the predicate of `cond` has several elements")
+    first, leaves, spec = subgraph(_dense(true_fn), tuple(operands), True)
+    second, others, other_spec = subgraph(_dense(false_fn), tuple(operands), True)
+    _check_alike(spec.unflatten(leaves), other_spec.unflatten(others), "result", "the false branch of `cond` changes")
+    return spec.unflatten(_emit_cond(pred, first, second, pytree.tree_leaves(operands), leaves))
+
+
+def _dense(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: _contiguous(function(*args))
+
+
+def _contiguous(tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, tree)
+
+
+@intrinsic
+def _emit_cond(space: Space, pred: Value, first: Value, second: Value, operands: Value, leaves: Value) -> Value:
+    graph = space.graph
+    modules, lifted = shared_inputs(space, (first.data, second.data), ("cond_true", "cond_false"))
+    inputs = (*map(graph.node, _tensors(space, operands)), *lifted)
+    args = (graph.node(space.force(pred)), *modules, inputs)
+    return _results(space, graph.emit("call_function", torch.ops.higher_order.cond, args, None, "cond"), leaves, inputs)
+
+
+@indivisible
+def _while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any, additional_inputs: Any = ()) -> Any:
+    carry = _contiguous(tuple(carried_inputs))
+    if not pytree.tree_all(torch.is_tensor, carry):
+        untraceable("`while_loop` carries something other than tensors")
+    test, _, _ = subgraph(lambda *args: cond_fn(*args, *additional_inputs), carry, False)
+    body, leaves, spec = subgraph(_dense(lambda *args: body_fn(*args, *additional_inputs)), carry, True)
+    result = spec.unflatten(leaves)
+    next_carry = tuple(result) if type(result) in (list, tuple) else (result,)
+    _check_alike(carry, next_carry, "carry", "the body of `while_loop` changes")
+    return spec.unflatten(_emit_loop(test, body, pytree.tree_leaves(carry), leaves))
+
+
+@intrinsic
+def _emit_loop(space: Space, test: Value, body: Value, carry: Value, leaves: Value) -> Value:
+    graph = space.graph
+    (output,) = test.data.graph.find_nodes(op="output")
+    if len(output.args[0]) != 1:
+        raise Unsupported("the condition of `while_loop` is not one tensor")
+    output.args = output.args[0]
+    modules, lifted = shared_inputs(space, (test.data, body.data), ("loop_cond", "loop_body"))
+    carried = tuple(map(graph.node, _tensors(space, carry)))
+    node = graph.emit("call_function", torch.ops.higher_order.while_loop, (*modules, carried, lifted), None, "while_loop")
+    return _results(space, node, leaves, carried + lifted)
+
+
+function_rule("torch._higher_order_ops.cond", "cond")(lambda space, _, *args, **kwargs: space.call(_cond, args, kwargs))
+function_rule("torch._higher_order_ops.cond", "CondOp.__call__")(lambda space, _, op, *args: space.call(_cond, args))
+function_rule("torch._higher_order_ops.while_loop", "while_loop")(lambda space, _, *args, **kwargs: space.call(_while_loop, args, kwargs))
+function_rule("torch._higher_order_ops.while_loop", "WhileLoopOp.__call__")(lambda space, _, op, *args: space.call(_while_loop, args))
+
+_CHECKPOINT_OPTIONS = ("context_fn", "determinism_check", "debug", "early_stop", "respect_saved_tensors_hooks")
+
+
+@indivisible
+def checkpoint(function: Any, *args: Any, use_reentrant: Any = None, preserve_rng_state: bool = True, **kwargs: Any) -> Any:
+    if use_reentrant is not False or any(option in kwargs for option in _CHECKPOINT_OPTIONS):
+        untraceable("`checkpoint` is captured only with use_reentrant=False and no further options")
+    if not torch.is_grad_enabled():
+        return function(*args, **kwargs)
+    _enter(())
+    try:
+        result = function(*args, **kwargs)
+    except BaseException:
+        untraceable("a checkpointed function raises")
+    _leave_checkpoint(pytree.tree_leaves(result), preserve_rng_state)
+    return result
+
+
+@intrinsic
+def _leave_checkpoint(space: Space, leaves: Value, preserve_rng_state: Value) -> None:
+    graph = space.graph
+    made = list({t: None for t in _tensors(space, leaves) if t.born >= space.barrier})
+    region = graph.leave_region(tuple(map(graph.node, made)))
+    (module,), lifted = shared_inputs(space, (region,), ("checkpointed",))
+    options = {"use_reentrant": False, "preserve_rng_state": space.concrete(preserve_rng_state)}
+    from torch.utils.checkpoint import checkpoint as recompute
+
+    target = torch.ops.higher_order.tag_activation_checkpoint if graph.backend_traces else recompute
+    node = graph.emit("call_function", target, (module, *lifted), options, "checkpoint")
+    for position, tensor in enumerate(made):
+        tensor.node = graph.region.call(operator.getitem, node, position)
+        graph.metas[tensor.node] = tensor.meta

@@ -1,0 +1,100 @@
+"""The attributes of a tensor, and the methods that only read its shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tracer.errors import Unsupported
+from tracer.graph.fakes import Meta
+from tracer.heap.values import MISSING, OUTSIDE, TensorValue, Value
+from tracer.rules.tensors.operations import TensorBase, record
+from tracer.space import rulebook
+from tracer.space.rulebook import DECLINED, rule
+from tracer.space.space import Space
+
+_FROM_FAKES = (
+    "T mT H mH real imag layout names itemsize nbytes is_cpu is_cuda is_meta is_mps is_xpu is_xla "
+    "is_mtia is_mkldnn is_nested is_quantized is_sparse is_sparse_csr"
+)
+
+
+def _field(table: dict[int, Any], names: str) -> Callable[[Callable[..., Value]], None]:
+    def register(handler: Callable[..., Value]) -> None:
+        for name in filter(vars(TensorBase).__contains__, names.split()):
+
+            def access(space: Space, tensor: Value, *value: Value, name: str = name) -> Value:
+                if type(tensor) is not TensorValue:
+                    raise Unsupported(f"`{name}` of a {space.type_name(tensor)} is used")
+                return handler(space, tensor, name, *value)
+
+            table[id(vars(TensorBase)[name])] = access
+
+    return register
+
+
+def _shape(space: Space, meta: Meta) -> Value:
+    shape = meta.shape
+    if space.graph.symbols.inputs:
+        shape = tuple(map(space.graph.symbols.value, shape))
+    return space.new(torch.Size, shape)
+
+
+_field(rulebook.GETTERS, "shape")(lambda space, tensor, _: _shape(space, space.graph.meta(tensor)))
+_field(rulebook.GETTERS, "ndim")(lambda space, tensor, _: len(space.graph.meta(tensor).shape))
+_field(rulebook.GETTERS, "dtype device requires_grad")(lambda space, tensor, name: getattr(space.graph.meta(tensor), name))
+_field(rulebook.GETTERS, _FROM_FAKES)(lambda space, tensor, name: record(space, getattr, "getattr", (tensor, name), {}))
+_field(rulebook.GETTERS, "data")(
+    lambda space, tensor, _: record(space, torch._C._autograd._get_data_attr, "data", (tensor,), {})  # type: ignore[attr-defined]
+)
+
+
+@_field(rulebook.GETTERS, "grad is_leaf grad_fn retains_grad _base _version _backward_hooks")
+def _autograd_state(space: Space, tensor: TensorValue, name: str) -> Value:
+    is_unchanged = tensor.source is not None and (name == "grad" or tensor.written_at == OUTSIDE)
+    if is_unchanged or name in (tensor.members or ()):
+        return space.member(tensor, name)
+    if name == "grad" and space.member(tensor, name) is MISSING:
+        return None
+    if name in ("is_leaf", "grad_fn") and not space.graph.meta(tensor).requires_grad:
+        return True if name == "is_leaf" else None
+    if name == "is_leaf" and tensor.base is None and not tensor.meta.is_unique:
+        return False
+    raise Unsupported(f"`{name}` of a tensor that the graph computes is read")
+
+
+@_field(rulebook.SETTERS, "grad")
+def _store_grad(space: Space, tensor: TensorValue, name: str, value: Value) -> None:
+    value = space.force(value)
+    if value is not None:
+        if type(value) is not TensorValue or value is tensor:
+            raise Unsupported("`grad` is set to something other than another plain tensor")
+        ours, theirs = space.graph.meta(tensor), space.graph.meta(value)
+        if (ours.shape, ours.dtype, ours.device) != (theirs.shape, theirs.dtype, theirs.device):
+            raise Unsupported("`grad` is set to a tensor that does not fit")
+    space.store_member(tensor, name, value)
+
+
+@_field(rulebook.SETTERS, "requires_grad")
+def _store_requires_grad(space: Space, tensor: TensorValue, name: str, value: Value) -> None:
+    record(space, None, "requires_grad_", (tensor, value), {})
+
+
+@rule(TensorBase.dim, TensorBase.ndimension)
+def _dim(space: Space, tensor: Value) -> Value:
+    tensor = space.force(tensor)
+    return len(space.graph.meta(tensor).shape) if type(tensor) is TensorValue else DECLINED
+
+
+@rule(TensorBase.size)
+def _size(space: Space, tensor: Value, dim: Value = None) -> Value:
+    tensor, dim = space.force(tensor), space.concrete(dim)
+    if type(tensor) is not TensorValue:
+        return DECLINED
+    meta = space.graph.meta(tensor)
+    if dim is None:
+        return _shape(space, meta)
+    is_valid = type(dim) is int and -len(meta.shape) <= dim < len(meta.shape)
+    return space.graph.symbols.value(meta.shape[dim]) if is_valid else DECLINED

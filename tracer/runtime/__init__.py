@@ -1,0 +1,1 @@
+"""Captures segments of a call, turns each into one generated function, and runs them."""

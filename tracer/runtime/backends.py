@@ -1,0 +1,92 @@
+"""Hands a graph to a backend, in the context that torch's backends expect."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx._lazy_graph_module import _LazyGraphModule
+
+from tracer.errors import BackendError
+from tracer.graph.fakes import make_fake
+from tracer.graph.recorder import Recorder, TracingBackend
+
+Compiler = Callable[..., Callable[..., Any]]
+
+
+class Backend:
+    def __init__(self, backend: str | Compiler, mode: str | None, options: dict[str, Any] | None, dynamic: bool | None) -> None:
+        if mode is not None and options is not None:
+            raise ValueError("give either `mode` or `options`, not both")
+        if not isinstance(backend, str) and not callable(backend):
+            raise TypeError(f"a backend is a name or a callable, not {backend!r}")
+        self._backend = backend
+        self._settings = (mode, options, dynamic)
+        self.name = backend if isinstance(backend, str) else getattr(backend, "__name__", repr(backend))
+        self.traces = isinstance(backend, str) and backend != "eager"
+        """Whether it fuses the graph for autograd. Of a callable, that is learned when it matters."""
+        if self.traces and (backend != "inductor" or mode or options):
+            self._compiler  # noqa: B018 - rejects a bad name or option at once
+
+    @functools.cached_property
+    def _compiler(self) -> Compiler:
+        mode, options, dynamic = self._settings
+        if self._backend == "inductor":
+            return torch._TorchCompileInductorWrapper(mode, options, dynamic)
+        if isinstance(self._backend, str):
+            return torch._TorchCompileWrapper(self._backend, mode, options, dynamic)
+        given = {"mode": mode, "options": options}
+        return functools.partial(self._backend, **{k: v for k, v in given.items() if v and v != "default"})
+
+    def compile(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
+        """The compiled graph. Raises TracingBackend if it must be captured anew for this backend."""
+        try:
+            compiled = module.forward if self._backend == "eager" else self._run_compiler(module, graph)
+        except Exception as error:
+            causes = _causes(error)
+            if any(isinstance(cause, TracingBackend) for cause in causes):
+                self.traces = True
+                raise TracingBackend from None
+            if any(type(cause).__name__ == "InvalidCxxCompiler" for cause in causes):
+                problem = 'Inductor found no working C++ compiler. Install one, or use backend="eager".'
+                raise BackendError(problem) from error
+            raise BackendError(f"the backend {self.name!r} failed: {type(error).__name__}: {error}") from error
+        if not callable(compiled):
+            raise BackendError(f"the backend {self.name!r} returned {compiled!r}, which is not callable")
+        if compiled is module or getattr(compiled, "__self__", None) is module:
+            _LazyGraphModule.force_recompile(module)
+            return module.forward
+        return compiled
+
+    def _run_compiler(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
+        from torch._guards import TracingContext, tracing
+        from torch._subclasses.fake_tensor import FakeTensorMode
+
+        mode = FakeTensorMode(shape_env=graph.symbols.shape_env, static_shapes=True)
+        examples = [argument.example for argument in graph.inputs.arguments]
+        for node, _, example in graph.inputs.arguments if graph.symbols.inputs else ():
+            meta = graph.metas.get(node)
+            if meta is not None and torch.SymInt in map(type, meta.shape):
+                fake = make_fake(mode, meta, example.is_leaf)
+                mode.fake_tensor_converter.set_tensor_memo(example, fake)
+                node.meta["backend_value"] = fake  # the memo holds it weakly
+        annotate(graph)
+        with tracing(TracingContext(mode)), torch.random.fork_rng(devices=[]):
+            return self._compiler(module, examples)
+
+
+def annotate(graph: Recorder) -> None:
+    """Give each tensor node the fake value that backends, and Inductor's cache, look for."""
+    for node, meta in graph.metas.items():
+        node.meta["example_value"] = meta.fakes[0] if meta.fakes else graph.fakes.operands([meta], fresh=False)[0]
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    causes: list[BaseException] = []
+    while error is not None and error not in causes:
+        causes.append(error)
+        error = error.__cause__ or getattr(error, "inner_exception", None) or error.__context__
+    return causes
