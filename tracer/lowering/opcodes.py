@@ -216,7 +216,11 @@ def _load_global(argument: tuple[bool, str], context: Context) -> list[Op]:
         ops += [(op.LOAD_SLOT, slot, None) for slot in range(len(program.slot_names))]
         ops += [(op.PACK, len(program.slot_names), None), const(program.slot_names), const(cells)]
         ops += [*GLOBALS, apply(steps.bind_to_frame, 5)]
-    return [*ops, const(NULL)] if for_call else ops
+    return _with_null(ops) if for_call else ops
+
+
+def _with_null(callee: list[Op]) -> list[Op]:
+    return [*callee, const(NULL)] if VERSION >= (3, 13) else [const(NULL), *callee]
 
 
 @lowers("STORE_GLOBAL")
@@ -357,7 +361,7 @@ def _keyword_names(names: tuple[str, ...], context: Context) -> list[Op]:
 def _call(count: int, context: Context) -> list[Op]:
     names, context.keyword_names = context.keyword_names, ()
     program = context.program
-    loads_super = count == 0 and program.ops[-2:] == [(op.LOAD_GLOBAL, "super", None), const(NULL)]
+    loads_super = count == 0 and program.ops[-2:] == _with_null([(op.LOAD_GLOBAL, "super", None)])
     if loads_super and program.code.co_argcount and "__class__" in program.code.co_freevars:
         first_is_cell = program.slot_names[0] in program.code.co_cellvars
         first = (op.LOAD_CELL if first_is_cell else op.LOAD_LOCAL, 0, None)

@@ -13,12 +13,14 @@ class Marker(enum.Enum):
     """What a stack entry or a variable holds in place of a value."""
 
     NULL = enum.auto()  # pads a call, so that our stack is as deep as CPython's
-    UNBOUND = enum.auto()
+    UNBOUND = enum.auto()  # reading it from a variable raises, so no Python of ours may hold it
+    ABSENT = enum.auto()  # what a lookup in our Python gives for nothing
     DONE = enum.auto()  # what a loop gets from an exhausted iterator
 
 
 NULL: Final = Marker.NULL
 UNBOUND: Final = Marker.UNBOUND
+ABSENT: Final = Marker.ABSENT
 DONE: Final = Marker.DONE
 
 # An operation is `(kind, a, b)`. Kinds are plain ints, since the interpreter's loop compares them.

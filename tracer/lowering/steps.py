@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from tracer.lowering.program import DONE, UNBOUND
+from tracer.lowering.program import ABSENT, DONE, UNBOUND, Marker
 
 _SEQUENCE_FLAG = 1 << 5
 _MAPPING_FLAG = 1 << 6
@@ -65,10 +65,13 @@ def bind_to_frame(
 ) -> Any:
     def variables() -> dict[str, Any]:
         found = {}
-        for name, slot in zip(names, slots, strict=True):
-            value = load_cell(slot) if name in cells else slot
-            if value is not UNBOUND:
-                found[name] = value
+        for index, name in enumerate(names):
+            if type(slots[index]) is Marker:
+                continue
+            if name not in cells:
+                found[name] = slots[index]
+            elif type(load_cell(slots[index])) is not Marker:
+                found[name] = load_cell(slots[index])
         return found
 
     def run_source(source: Any, globals: Any = None, locals: Any = None, **options: Any) -> Any:
@@ -76,13 +79,13 @@ def bind_to_frame(
             globals, locals = namespace, variables() if locals is None else locals
         return function(source, globals, locals, **options)
 
-    if function is vars or function is locals:
+    if function is builtins.vars or function is builtins.locals:
         return lambda *owner: function(*owner) if owner else variables()
-    if function is dir:
+    if function is builtins.dir:
         return lambda *owner: function(*owner) if owner else sorted(variables())
-    if function is globals:
+    if function is builtins.globals:
         return lambda: namespace
-    return run_source if function is eval or function is exec else function
+    return run_source if function is builtins.eval or function is builtins.exec else function
 
 
 def make_cell(contents: object) -> CellType:
@@ -219,8 +222,8 @@ def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
     for key in keys:
         if key in keys[: len(values)]:
             raise ValueError(f"mapping pattern checks duplicate key ({key!r})")
-        value = subject.get(key, UNBOUND)
-        if value is UNBOUND:
+        value = subject.get(key, ABSENT)
+        if value is ABSENT:
             return None
         values.append(value)
     return tuple(values)
@@ -244,26 +247,26 @@ def match_class(
     for index, name in enumerate(names):
         if name in names[:index]:
             raise TypeError(f"{cls.__name__}() got multiple sub-patterns for attribute {name!r}")
-        value = getattr(subject, name, UNBOUND)
-        if value is UNBOUND:
+        value = getattr(subject, name, ABSENT)
+        if value is ABSENT:
             return None
         values.append(value)
     return tuple(values)
 
 
 def special_method(owner: object, name: str) -> Any:
-    """The method `name` of the type of `owner`, bound to it, or UNBOUND."""
+    """The method `name` of the type of `owner`, bound to it, or ABSENT."""
     for cls in type(owner).__mro__:
         if name in cls.__dict__:
             found = cls.__dict__[name]
             bind = getattr(type(found), "__get__", None)
             return found if bind is None else bind(found, owner, type(owner))
-    return UNBOUND
+    return ABSENT
 
 
 def context_method(manager: object, name: str) -> Any:
     method = special_method(manager, name)
-    if method is UNBOUND:
+    if method is ABSENT:
         problem = f"{type(manager).__name__!r} object does not support the context manager protocol"
         names_method = name == "__exit__" or _REPORTS_EXCESS
         raise TypeError(f"{problem} (missed {name} method)" if names_method else problem)
@@ -297,9 +300,9 @@ def _as_exception(value: Any, complaint: str) -> BaseException:
     raise TypeError(complaint)
 
 
-def exception_to_raise(value: Any, cause: Any = UNBOUND) -> BaseException:
+def exception_to_raise(value: Any, cause: Any = ABSENT) -> BaseException:
     error = _as_exception(value, "exceptions must derive from BaseException")
-    if cause is not UNBOUND:
+    if cause is not ABSENT:
         if cause is not None:
             cause = _as_exception(cause, "exception causes must derive from BaseException")
         object.__setattr__(error, "__cause__", cause)

@@ -262,6 +262,7 @@ def finish_generator(space: Space, frame: GeneratorFrame, value: Any) -> Any:
 
 
 def _unbound(space: Space, frame: Frame, slot: int) -> Raised:
+    assert not frame.scope.is_ours, frame.location
     problem = f"variable {frame.program.slot_names[slot]!r} where it is not associated with a value"
     if slot < frame.program.first_free:
         return space.error(UnboundLocalError, f"cannot access local {problem}")

@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 from tracer.lowering import steps
-from tracer.lowering.program import UNBOUND
+from tracer.lowering.program import ABSENT, UNBOUND
 from tracer.machine.frame import Frame, handled_exception
 from tracer.machine.interpreter import Raised
 
@@ -88,7 +88,7 @@ class NativeSpace:
         return scope.builtins.get(name, UNBOUND) if found is UNBOUND else found
 
     def error(self, cls: type[BaseException], *args: Any, cause: Any = None) -> Raised:
-        return Raised(steps.exception_to_raise(cls(*args), UNBOUND if cause is None else cause))
+        return Raised(steps.exception_to_raise(cls(*args), ABSENT if cause is None else cause))
 
     def set_context(self, error: BaseException, context: BaseException) -> None:
         if error is not context:

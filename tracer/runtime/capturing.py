@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import logging
 import sys
 import traceback
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ from tracer.runtime.writer import Writer
 from tracer.space.rulebook import is_indivisible
 from tracer.space.space import Space
 
+_log = logging.getLogger("tracer")
 _MAX_RECAPTURES = 200
 _MAX_REPEATS = 8  # of one call site among the frames of a break
 
@@ -113,7 +115,9 @@ def _new_space(request: Request, planned: Recapture) -> Space:
 def _trace(space: Space, request: Request) -> Trace:
     try:
         result = interpreter.run(space)
-    except Raised:
+    except Raised as raised:
+        error, frame = space.force(raised.error), space.escaping[1]
+        _log.info("%s%r is raised at %s", error.cls.__name__, error.data, frame and frame.location)
         return Trace(space)  # plain Python raises it, with its traceback and effects
     except Break as stop:
         return _pause(space, stop, request)

@@ -41,6 +41,7 @@ class Space(Heap):
         self.last_step = config.max_steps
         self.planned_break: Unsupported | None = None  # what happens at `last_step`
         self.max_depth = sys.getrecursionlimit()
+        self.escaping: tuple[Value, Frame | None] = (None, None)  # and the first frame that it left
         self.generators: list[GeneratorFrame] = []
         self.polyfill_calls: set[int] = set()  # the steps at which a polyfill was inlined
         self.folded: dict[Any, None] = {}
@@ -229,7 +230,9 @@ class Space(Heap):
             self.store_member(error, "__context__", context)
 
     def leave_with_error(self, frame: Frame, error: Value) -> None:
-        """Tracebacks are not modelled: an exception that leaves a capture is raised natively."""
+        """Tracebacks are not modelled. An exception that leaves a capture is raised natively."""
+        if self.escaping[0] is not error:
+            self.escaping = (error, frame)
 
     def reach_last_step(self) -> None:
         raise self.planned_break or GiveUp(

@@ -13,7 +13,7 @@ from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value
 from tracer.lowering import steps
-from tracer.lowering.program import UNBOUND
+from tracer.lowering.program import ABSENT
 from tracer.space import rulebook
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED, family, method, rule
@@ -297,12 +297,12 @@ def _or_default(default: Any, function: Any, args: tuple[Any, ...]) -> Any:
 
 @rule(hasattr)
 def _hasattr(space: Space, owner: Value, name: Value) -> Value:
-    found = _getattr(space, owner, name, UNBOUND)
-    return space.then(found, _is_bound) if space.is_frame(found) else found is not UNBOUND
+    found = _getattr(space, owner, name, ABSENT)
+    return space.then(found, _is_bound) if space.is_frame(found) else found is not ABSENT
 
 
 def _is_bound(found: object) -> bool:
-    return found is not UNBOUND
+    return found is not ABSENT
 
 
 @rule(steps.special_method)
@@ -310,7 +310,7 @@ def _special_method(space: Space, owner: Value, name: str) -> Value:
     owner, name = space.force(owner), space.force(name)
     cls = space.type_of(owner)
     found = space.lookup(cls, name)
-    return UNBOUND if found is MISSING else _settle(space, _get(space, found, owner, cls), owner, name)
+    return ABSENT if found is MISSING else _settle(space, _get(space, found, owner, cls), owner, name)
 
 
 @rule(vars)
