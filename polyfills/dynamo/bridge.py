@@ -23,7 +23,7 @@ from torch._dynamo.variables import (
 from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 
 from polyfills import registry, stdlib
-from polyfills.dynamo import dict_order, primitives, repairs, specs, structure, tables
+from polyfills.dynamo import dict_order, messages, primitives, repairs, specs, structure, tables
 from polyfills.dynamo.calls import call_substitution
 from polyfills.dynamo.edits import Edits
 from polyfills.dynamo.facts import observe
@@ -33,6 +33,7 @@ _SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
     **primitives.SHORTCUTS,
     **structure.SHORTCUTS,
     **dict_order.SHORTCUTS,
+    **messages.SHORTCUTS,
 }
 _STDLIB_FOLDER = os.path.dirname(stdlib.__file__) + os.sep
 _PYBIND_METHOD = type(vars(PyTreeSpec)["unflatten"])
@@ -75,9 +76,8 @@ class _RegistryMirror:
             return
         self._revision = registry.revision
         self._entries.close()
-        for substitution in filter(
-            _is_for_dynamo, (dict_order.MODE_READER, *registry.substitutions())
-        ):
+        substitutions = (dict_order.MODE_READER, *registry.substitutions())
+        for substitution in filter(_is_for_dynamo, substitutions):
             marker = tables.enter(self._entries, substitution.original)
             self._entries.set_item(self._by_marker, id(marker), substitution)
 

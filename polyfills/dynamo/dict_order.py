@@ -33,7 +33,11 @@ def mode_of(tx: Translator, namespace: str) -> bool:
     modes = dict(_open_blocks(tx))
     if namespace in modes:
         return modes[namespace]
-    return observe(tx.output, _C.is_dict_insertion_ordered, namespace, False)
+    return observe(tx.output, is_insertion_ordered, namespace)
+
+
+def is_insertion_ordered(namespace: str) -> bool:
+    return _C.is_dict_insertion_ordered(namespace, False)
 
 
 def read_mode(*args: object, **kwargs: object) -> NoReturn:

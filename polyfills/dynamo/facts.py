@@ -22,8 +22,16 @@ def observe(output: OutputGraph, probe: Callable[..., _Answer], *args: object) -
     if key not in answers:
         answers[key] = answer = probe(*args)
         text = f"{probe.__name__}({', '.join(map(repr, args))}) is {answer!r}"
-        require(output, GlobalStateSource(), lambda _: probe(*args) is answer, text)
+        # Not a closure, which Dynamo could not save with the code that it compiles ahead of time.
+        check = functools.partial(_still_answers, probe, args, answer)
+        require(output, GlobalStateSource(), check, text)
     return answers[key]
+
+
+def _still_answers(
+    probe: Callable[..., object], args: tuple[object, ...], answer: object, _frame: object
+) -> bool:
+    return probe(*args) is answer
 
 
 def require(output: OutputGraph, source: Source, check: Callable[[Any], bool], text: str) -> None:

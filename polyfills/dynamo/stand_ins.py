@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from polyfills.dynamo.values import Variable, refuse
+from polyfills.dynamo.values import HOOKS, Variable, refuse
 
 
 class StandInVariable(Variable):
@@ -29,7 +29,5 @@ def _forward(hook: str) -> Callable[..., Any]:
     return forward
 
 
-# Dynamo has a hook for each of CPython's type slots, and each version has more of them.
-for _hook in vars(Variable):
-    if _hook.endswith("_impl") or _hook in ("call_function", "call_method", "call_obj_hasattr"):
-        setattr(StandInVariable, _hook, _forward(_hook))
+for _hook in HOOKS:
+    setattr(StandInVariable, _hook, _forward(_hook))

@@ -22,6 +22,14 @@ Shortcut = Callable[..., Variable]
 LITERAL_TYPES = (type(None), bool, int, float, complex, str, bytes)
 SINGLETON_TYPES = (type, enum.Enum, optree.PyTreeKind, torch.dtype)
 
+# Dynamo's variables have a method for each of CPython's type slots, and each version has more.
+HOOKS = (
+    *(name for name in vars(Variable) if name.endswith("_impl")),
+    "call_function",
+    "call_method",
+    "call_obj_hasattr",
+)
+
 
 class NotStatic(Exception):
     """A shortcut does not apply, and has had no effect. The function is traced instead."""

@@ -48,7 +48,7 @@ def flatten_up_to(self: PyTreeSpec, tree: object, /) -> list[Any]:
         elif kind != NONE:
             pending.extend(_match_sequence(node, obj))
         elif obj is not None:
-            raise ValueError(f"Expected None, got {obj!r}.")
+            raise mismatch("Expected None, got", obj)
     subtrees.reverse()
     return subtrees
 
@@ -69,7 +69,7 @@ def _match_dict(node: Node, obj: Any) -> list[Any]:
         raise _not_an_instance("dict, collections.OrderedDict, or collections.defaultdict", obj)
     keys = keys_of(node)
     if not has_exactly(obj, keys):
-        raise ValueError(f"{key_mismatch(keys, obj)}; {type_name_of(node)}: {obj!r}.")
+        raise mismatch(f"{key_mismatch(keys, obj)}; {type_name_of(node)}:", obj)
     return [obj[key] for key in keys]
 
 
@@ -87,24 +87,25 @@ def _match_record(node: Node, obj: Any) -> tuple[Any, ...]:
     if len(children) != node[ARITY]:
         raise _arity_mismatch(family, node, len(children), "tuple", obj)
     if differ(cls, node[METADATA]):
-        raise ValueError(
-            f"{family} type mismatch; expected type: {node[METADATA]!r}, got type: {cls!r}; "
-            f"tuple: {obj!r}."
+        raise mismatch(
+            f"{family} type mismatch; expected type: {node[METADATA]!r}, got type: {cls!r}; tuple:",
+            obj,
         )
     return children
 
 
 def _match_custom(node: Node, obj: Any, namespace: str) -> list[Any]:
     if type(obj) is not node[CUSTOM_TYPE]:
-        raise ValueError(
+        raise mismatch(
             f"Custom node type mismatch; expected type: {node[CUSTOM_TYPE]!r}, "
-            f"got type: {type(obj)!r}; value: {obj!r}."
+            f"got type: {type(obj)!r}; value:",
+            obj,
         )
     iterable, metadata, _ = open_custom(obj, namespace)
     if differ(node[METADATA], metadata):
-        raise ValueError(
-            f"Mismatch custom node data; expected: {node[METADATA]!r}, got: {metadata!r}; "
-            f"value: {obj!r}."
+        raise mismatch(
+            f"Mismatch custom node data; expected: {node[METADATA]!r}, got: {metadata!r}; value:",
+            obj,
         )
     children = list(as_iterator(iterable))
     if len(children) != node[ARITY]:
@@ -112,11 +113,16 @@ def _match_custom(node: Node, obj: Any, namespace: str) -> list[Any]:
     return children
 
 
+def mismatch(complaint: str, subtree: object) -> ValueError:
+    """The one place that prints a subtree, for a frontend that cannot print tensors to step in."""
+    return ValueError(f"{complaint} {subtree!r}.")
+
+
 def _not_an_instance(expected: str, obj: object) -> ValueError:
-    return ValueError(f"Expected an instance of {expected}, got {obj!r}.")
+    return mismatch(f"Expected an instance of {expected}, got", obj)
 
 
 def _arity_mismatch(family: str, node: Node, arity: int, label: str, obj: object) -> ValueError:
-    return ValueError(
-        f"{family} arity mismatch; expected: {node[ARITY]}, got: {arity}; {label}: {obj!r}."
+    return mismatch(
+        f"{family} arity mismatch; expected: {node[ARITY]}, got: {arity}; {label}:", obj
     )

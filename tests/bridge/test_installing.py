@@ -40,6 +40,10 @@ def visiting_order(tree):
     return seen
 
 
+def negate_all(tensors):
+    return [-x for x in tensors]
+
+
 def test_importing_loads_no_torch():
     code = (
         "import sys, polyfills.dynamo; sys.exit('torch' in sys.modules or 'optree' in sys.modules)"
@@ -116,3 +120,11 @@ class Ranked(torch.nn.Module):
 def test_other_backends(bridge, build):
     tree = {"zebra": t(), "ant": [t(), t()]}
     torch.testing.assert_close(build(Ranked(), tree)(tree), Ranked()(tree))
+
+
+def test_code_compiled_ahead_of_time_can_be_saved(bridge, tmp_path):
+    x, path = t(), tmp_path / "compiled"
+    compiled = torch.compile(negate_all, backend="aot_eager", fullgraph=True)
+    compiled.aot_compile((([x],), {})).save_compiled_function(str(path))
+    with path.open("rb") as file:
+        assert torch.equal(torch.compiler.load_compiled_function(file)([x])[0], -x)

@@ -127,6 +127,20 @@ def test_errors_reach_handlers_in_optrees_words(mistake):
     Checked(f)({"b": t(), "a": t()})
 
 
+@pytest.mark.parametrize(
+    "handle",
+    [None, str, lambda e: f"{e}", lambda e: "tensor" in e.args[0], lambda e: "!" + e.args[0]],
+)
+def test_a_message_that_prints_a_tensor_breaks_the_graph_only_if_it_is_read(handle):
+    def f(left, right):
+        try:
+            return optree.tree_map(torch.add, left, right)
+        except ValueError as error:
+            return "unread" if handle is None else handle(error)
+
+    Checked(f, fullgraph=handle is None)([t()], (t(),))
+
+
 def test_what_a_polyfill_cannot_match_never_reaches_a_handler():
     def f(tree):
         try:
