@@ -4,4 +4,13 @@ from tracer.api import Capture, capture, compile, reset
 from tracer.errors import BackendError, InternalError, Unsupported
 from tracer.settings import config
 
-__all__ = ["BackendError", "Capture", "InternalError", "Unsupported", "capture", "compile", "config", "reset"]
+__all__ = [
+    "BackendError",
+    "Capture",
+    "InternalError",
+    "Unsupported",
+    "capture",
+    "compile",
+    "config",
+    "reset",
+]

@@ -146,6 +146,8 @@ def _percent_field(value: Any, flags: str, conversion: str) -> str:
     kind = type(value)
     if conversion in "sra":
         value, conversion = _exact(_converted(value, conversion)), "s"
+        if not flags:
+            return value  # unread, so that a tracer need not know its characters
     elif conversion in "eEfFgG":
         value = as_double(value)
     elif value is None or kind in (int, float, str):

@@ -132,11 +132,16 @@ class Fakes:
         return self._intern((meta.dtype, meta.device, requires_grad), meta.shape, meta.stride)
 
     def _intern(
-        self, kind: tuple[torch.dtype, torch.device, bool], shape: tuple[Any, ...], stride: tuple[Any, ...]
+        self,
+        kind: tuple[torch.dtype, torch.device, bool],
+        shape: tuple[Any, ...],
+        stride: tuple[Any, ...],
     ) -> Meta:
         sizes = shape + stride
         if torch.SymInt in map(type, sizes):
-            sizes = tuple([size.node.expr if type(size) is torch.SymInt else size for size in sizes])
+            sizes = tuple(
+                [size.node.expr if type(size) is torch.SymInt else size for size in sizes]
+            )
         found = self._metas.get((kind, sizes))
         if found is None:
             found = self._metas[kind, sizes] = Meta(*kind, shape, stride)

@@ -97,7 +97,9 @@ class GraphInputs:
     def symbol_node(self, symbol: Any) -> fx.Node:
         if symbol not in self._symbol_nodes:
             symint, source = self._symbols.inputs[symbol]
-            node = self._symbol_nodes[symbol] = self._add("size", self._gate.name(source), symint).node
+            node = self._symbol_nodes[symbol] = self._add(
+                "size", self._gate.name(source), symint
+            ).node
             node.meta["example_value"] = symint
         return self._symbol_nodes[symbol]
 
@@ -109,9 +111,13 @@ class GraphInputs:
             if source.real.is_leaf:
                 raise Unsupported("a leaf that requires grad is changed in place")
 
-    def note_operation(self, operands: list[TensorValue], predicted: Prediction, overwrites: bool) -> None:
+    def note_operation(
+        self, operands: list[TensorValue], predicted: Prediction, overwrites: bool
+    ) -> None:
         if self.written and predicted.seen.can_fail:
-            self.at_risk.update({t: None for t, repeatable in self.written.items() if not repeatable})
+            self.at_risk.update(
+                {t: None for t, repeatable in self.written.items() if not repeatable}
+            )
         for position in predicted.written:
             base = operands[position].base or operands[position]
             if base.source is not None:
@@ -126,9 +132,17 @@ class GraphInputs:
             sizes, strides = [], []
             for source, varying in self._guarded.items():
                 real = source.real
-                sizes.append([None if d in varying else n for d, n in enumerate(real.shape)] if varying else list(real.shape))
+                sizes.append(
+                    [None if d in varying else n for d, n in enumerate(real.shape)]
+                    if varying
+                    else list(real.shape)
+                )
                 strides.append([None] * real.dim() if varying else list(real.stride()))
-                if len(source.facts) == 1 and not source.children and source.facts[0].subject == f"type({HOLE})":
+                if (
+                    len(source.facts) == 1
+                    and not source.children
+                    and source.facts[0].subject == f"type({HOLE})"
+                ):
                     source.facts = ()  # checked with the rest, before anything is loaded through it
             guards = torch._C._dynamo.guards.TensorGuards(
                 *(source.real for source in self._guarded),
@@ -154,4 +168,6 @@ class TensorCheck(NamedTuple):
     names: list[str]
 
     def __call__(self, *tensors: Any) -> str:
-        return str(self.guards.check_verbose(*tensors, tensor_check_names=self.names)).replace("'", "")
+        return str(self.guards.check_verbose(*tensors, tensor_check_names=self.names)).replace(
+            "'", ""
+        )

@@ -82,7 +82,11 @@ class Modes:
         state = gate.constant(torch._C._dynamo.guards.GlobalStateGuard())
         gate.expect(f"{state}.check()", detail=f"'torch changed its ' + {state}.reason()")
         gate.expect(f"{gate.constant(is_plain)}()", "is", str(is_plain()))
-        gate.expect(f"{gate.constant(torch.is_inference_mode_enabled)}()", "is", str(torch.is_inference_mode_enabled()))
+        gate.expect(
+            f"{gate.constant(torch.is_inference_mode_enabled)}()",
+            "is",
+            str(torch.is_inference_mode_enabled()),
+        )
         devices = default_devices()
         if devices:
             gate.expect(f"{gate.constant(default_devices)}()", "==", gate.constant(devices))

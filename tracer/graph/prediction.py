@@ -13,7 +13,10 @@ from tracer.errors import Unsupported
 from tracer.graph.fakes import Fakes, Meta, Observations, is_ordinary, storage_of
 from tracer.graph.symbols import hint
 
-_DEPENDS_ON_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
+_DEPENDS_ON_DATA = (
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+)
 _fake_log = logging.getLogger(fake_tensor.__name__)
 
 Run = Callable[[list[torch.Tensor], bool], Any]
@@ -52,7 +55,12 @@ class OperationFails(Exception):
 def is_in_place(name: str) -> bool:
     if name.startswith("__"):
         return name == "__setitem__" or name in _IN_PLACE_OPERATORS
-    return name.endswith("_") and name not in ("and_", "or_") or f"__{name}__" in _IN_PLACE_OPERATORS or name == "setitem"
+    return (
+        name.endswith("_")
+        and name not in ("and_", "or_")
+        or f"__{name}__" in _IN_PLACE_OPERATORS
+        or name == "setitem"
+    )
 
 
 _IN_PLACE_OPERATORS = frozenset(
@@ -61,7 +69,9 @@ _IN_PLACE_OPERATORS = frozenset(
 )
 
 
-def predict(fakes: Fakes, name: str, run: Run, metas: list[Meta], may_write: bool, unique: bool) -> Prediction:
+def predict(
+    fakes: Fakes, name: str, run: Run, metas: list[Meta], may_write: bool, unique: bool
+) -> Prediction:
     mode, seen = fakes.mode, Observations()
     operands = fakes.operands(metas, fresh=may_write)
     was_disabled, _fake_log.disabled = _fake_log.disabled, True
@@ -79,7 +89,12 @@ def predict(fakes: Fakes, name: str, run: Run, metas: list[Meta], may_write: boo
 
 
 def _summarize(
-    fakes: Fakes, operands: list[torch.Tensor], result: Any, seen: Observations, may_write: bool, unique: bool
+    fakes: Fakes,
+    operands: list[torch.Tensor],
+    result: Any,
+    seen: Observations,
+    may_write: bool,
+    unique: bool,
 ) -> Prediction:
     storages = list(map(storage_of, operands))
     positions = {id(operand): position for position, operand in enumerate(operands)}
@@ -105,7 +120,13 @@ def _summarize(
 
     described = describe(result)
     after = {position: fakes.meta_of_result(operands[position], unique) for position in written}
-    return Prediction(described, has_tensors, after, seen, not all(map(is_ordinary, operands)) or any(meta.is_unique for meta in metas))
+    return Prediction(
+        described,
+        has_tensors,
+        after,
+        seen,
+        not all(map(is_ordinary, operands)) or any(meta.is_unique for meta in metas),
+    )
 
 
 def _explain(name: str, error: Exception, run: Run, metas: list[Meta], unique: bool) -> Exception:
@@ -115,9 +136,16 @@ def _explain(name: str, error: Exception, run: Run, metas: list[Meta], unique: b
             f"the result of `{name}` depends on the values in a tensor",
             "Keep the work in tensors of fixed shape, with torch.where, torch.cond or a mask.",
         )
-    is_aten_check = isinstance(error, (RuntimeError, IndexError, TypeError, ValueError, AssertionError))
+    is_aten_check = isinstance(
+        error, (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
+    )
     is_symbolic = any(torch.SymInt in map(type, meta.shape) for meta in metas)
-    if is_aten_check and not unique and not is_symbolic and not any(meta.is_unique for meta in metas):
+    if (
+        is_aten_check
+        and not unique
+        and not is_symbolic
+        and not any(meta.is_unique for meta in metas)
+    ):
         with torch.random.fork_rng(devices=[]):
             try:
                 run([_zeros_like(meta) for meta in metas], False)

@@ -23,7 +23,13 @@ from tracer.heap.heap import Heap
 from tracer.heap.values import Obj, Sym, TensorValue, Value
 from tracer.settings import config
 
-_CONSTANTS = kinds.SCALARS | {type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
+_CONSTANTS = kinds.SCALARS | {
+    type(...),
+    torch.dtype,
+    torch.device,
+    torch.layout,
+    torch.memory_format,
+}
 _OVERWRITES = frozenset({"copy_", "index_copy_", "fill_", "zero_", "setitem", "__setitem__"})
 
 QUERIES = frozenset(
@@ -112,6 +118,7 @@ class Recorder:
         self.operations = 0
         self.random_operations = 0
         self.can_fail = False
+        self.last_write = 0  # the step of the last operation in place
         self.regions = {self.main.graph: self.main}
         self._keeps_autograd = False
         self._memo: dict[object, Prediction] = {}
@@ -122,7 +129,9 @@ class Recorder:
             real = tensor.source.real
             self.modes.expect_same_state()
             if not is_ordinary(real):
-                raise Unsupported("sparse, nested, quantized and conjugated inputs are not captured")
+                raise Unsupported(
+                    "sparse, nested, quantized and conjugated inputs are not captured"
+                )
             tensor.meta = self.fakes.meta(real, *self.inputs.guard_tensor(tensor))
         return tensor.meta  # type: ignore[no-any-return]
 
@@ -136,7 +145,9 @@ class Recorder:
             return node
         home = self.regions[node.graph]
         if home.is_finished:
-            raise Recapture(home.step, Unsupported("a tensor leaves a subgraph other than as a result"))
+            raise Recapture(
+                home.step, Unsupported("a tensor leaves a subgraph other than as a result")
+            )
         return self.region.reach(node)
 
     def enter_region(self) -> None:
@@ -180,10 +191,17 @@ class Recorder:
         region = self.region
         if expression not in region.sizes:
             tracer = fx.proxy.GraphAppendingTracer(region.graph)
-            symbols = {s: fx.Proxy(region.reach(self.inputs.symbol_node(s)), tracer) for s in expression.free_symbols}
-            region.sizes[expression] = sympy_interp(PythonReferenceAnalysis, symbols, expression).node
+            symbols = {
+                s: fx.Proxy(region.reach(self.inputs.symbol_node(s)), tracer)
+                for s in expression.free_symbols
+            }
+            region.sizes[expression] = sympy_interp(
+                PythonReferenceAnalysis, symbols, expression
+            ).node
             if region.first_op is None:
-                region.first_op = next((n for n in region.graph.nodes if n.op != "placeholder"), None)
+                region.first_op = next(
+                    (n for n in region.graph.nodes if n.op != "placeholder"), None
+                )
         return region.sizes[expression]
 
     def require_autograd(self, tensor: TensorValue, feature: str) -> None:
@@ -216,7 +234,9 @@ class Recorder:
             )
         return self.region.add(op, target, args, kwargs, name)
 
-    def call(self, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    def call(
+        self, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]
+    ) -> Value:
         """Record `target(*args, **kwargs)`. If `target` is None, it is the method `name`."""
         self.modes.expect_same_state()
         operands = _Operands(self, name if target is None else target)
@@ -230,9 +250,13 @@ class Recorder:
         result, tensors, seen = predicted.result, operands.tensors, predicted.seen
         if predicted.written:
             self._check_writes(predicted, tensors)
-        elif not predicted.has_tensors and not (result is None and seen.dispatched):
+        elif not predicted.has_tensors and not (
+            seen.dispatched and (result is None or type(result) is Group)
+        ):
             if name not in QUERIES:
-                raise Unsupported(f"`{name}` gives something that a tensor's metadata does not tell")
+                raise Unsupported(
+                    f"`{name}` gives something that a tensor's metadata does not tell"
+                )
             return self._build(result, None, tensors)
         elif type(result) is SameTensor and not seen.dispatched:
             return tensors[result.operand]
@@ -277,7 +301,9 @@ class Recorder:
             predicted = prediction.predict(self.fakes, name, run, metas, may_write, unique)
         except prediction.OperationFails as failure:
             if operands.sizes:
-                raise Unsupported(f"`{name}` fails for the present value of a changing number") from None
+                raise Unsupported(
+                    f"`{name}` fails for the present value of a changing number"
+                ) from None
             raise failure
         if not unique and not predicted.is_unique:
             self._memo[key] = predicted
@@ -287,7 +313,7 @@ class Recorder:
         for position in predicted.written:
             base = tensors[position].base or tensors[position]
             self.heap.check_barrier(base)
-            base.written_at = self.heap.step
+            base.written_at = self.last_write = self.heap.step
             if base.source is not None:
                 self.inputs.check_write(base, tensors[position])
 

@@ -134,7 +134,9 @@ class Gate:
         self.inputs += sources
         return sources
 
-    def expect(self, subject: str, relation: str = "", expected: str = "", detail: str = "") -> None:
+    def expect(
+        self, subject: str, relation: str = "", expected: str = "", detail: str = ""
+    ) -> None:
         """Record a fact about several values, or about none."""
         fact = Fact(subject, relation, expected, detail)
         if fact not in self._facts:

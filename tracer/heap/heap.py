@@ -129,7 +129,10 @@ class Heap(Outside):
         descriptor = kinds.find_in_mro(cls, "__dict__", kinds.FIELD_DESCRIPTORS)
         if issubclass(cls, threading.local):
             read = threading.local.__getattribute__
-            real, step = read(source.real, "__dict__"), f"{self.gate.constant(read)}({HOLE}, '__dict__')"
+            real, step = (
+                read(source.real, "__dict__"),
+                f"{self.gate.constant(read)}({HOLE}, '__dict__')",
+            )
         elif descriptor is None:
             raise Unsupported(f"the attributes of a {cls.__qualname__} are out of reach")
         else:
@@ -141,7 +144,9 @@ class Heap(Outside):
     def _field_step(self, cls: type, descriptor: Any) -> str:
         name = descriptor.__name__
         hook = self.lookup(cls, "__getattribute__")
-        is_direct = type(hook) is types.WrapperDescriptorType and kinds.find_in_mro(cls, name) is descriptor
+        is_direct = (
+            type(hook) is types.WrapperDescriptorType and kinds.find_in_mro(cls, name) is descriptor
+        )
         if is_direct and name.isidentifier():
             return f"{HOLE}.{name}"
         return f"{self.gate.constant(descriptor)}.__get__({HOLE})"
@@ -162,7 +167,9 @@ class Heap(Outside):
             found = self.pinned(real)
         elif real is MISSING:
             constant = self.gate.constant
-            source.expect(f"{constant(read_field)}({constant(descriptor)}, {HOLE})", "is", constant(MISSING))
+            source.expect(
+                f"{constant(read_field)}({constant(descriptor)}, {HOLE})", "is", constant(MISSING)
+            )
             found = MISSING
         else:
             found = self.gate.child(source, real, self._field_step(owner.cls, descriptor))
@@ -187,7 +194,8 @@ class Heap(Outside):
         if self.reads is not None:
             self.reads.append((container, MISSING))
         if container.data is None:
-            assert container.source is not None
+            if container.source is None:
+                return self.concrete(container)
             data = self._read_contents(container, container.source)
             for method, args in container.journal.entries.values() if container.journal else ():
                 if method != STORE_MEMBER:
@@ -297,8 +305,12 @@ class Heap(Outside):
             return self.force(self.member(record, "args"))
         if base in kinds.SCALARS:
             read = base.__getnewargs__
-            return self.concrete(self.gate.child(source, read(real)[0], f"{self.gate.constant(read)}({HOLE})[0]"))
-        if cls is types.MappingProxyType or cls.__name__.endswith(("dict_keys", "dict_values", "dict_items")):
+            return self.concrete(
+                self.gate.child(source, read(real)[0], f"{self.gate.constant(read)}({HOLE})[0]")
+            )
+        if cls is types.MappingProxyType or cls.__name__.endswith(
+            ("dict_keys", "dict_values", "dict_items")
+        ):
             step = f"{self.gate.constant(_referent)}({HOLE})"
             return (self.force(self.gate.child(source, _referent(real), step)),)
         raise Unsupported(f"the contents of a {cls.__qualname__} cannot be read")
@@ -341,8 +353,12 @@ class Heap(Outside):
         elif key in known:
             return known[key]
         assert source is not None
-        real = dict.get(source.real, key, MISSING)
-        text = self.gate.constant(key)
+        real_key = key
+        if type(key) is Obj:
+            self.expect_identity(key.source)
+            real_key = key.source.real
+        real = dict.get(source.real, real_key, MISSING)
+        text = self.gate.constant(real_key)
         if mapping.cls in _PLAIN_MAPPINGS:
             step = f"{HOLE}[{text}]"
             if real is MISSING:
@@ -377,7 +393,9 @@ class Heap(Outside):
         if mapping.owner is not None and not isinstance(mapping.owner, Obj):
             self._class_attributes.clear()
 
-    def mutate(self, container: Obj, method: str, *args: Any, recorded: tuple[Value, ...] = ()) -> Value:
+    def mutate(
+        self, container: Obj, method: str, *args: Any, recorded: tuple[Value, ...] = ()
+    ) -> Value:
         """Apply a method that only moves items. If it raises, nothing has changed.
 
         The journal gets `recorded` for arguments, where the real ones are not values.
@@ -407,7 +425,9 @@ class Heap(Outside):
         self.check_barrier(None)
         self.effects.append((function, args))
 
-    def _record(self, target: Obj, method: str, args: tuple[Value, ...], key: Value = MISSING) -> None:
+    def _record(
+        self, target: Obj, method: str, args: tuple[Value, ...], key: Value = MISSING
+    ) -> None:
         if target.born < self.barrier:
             self.check_barrier(target)
         if target.source is not None:
@@ -419,7 +439,12 @@ class Heap(Outside):
     def expect_distinct(self) -> None:
         """Record that no write went to an object that was also reached by another way."""
         classes = {id(target.cls) for target in self.written}
-        stored = {args[0] for target in self.written for _, args in _entries(target) if args and type(args[0]) is str}
+        stored = {
+            args[0]
+            for target in self.written
+            for _, args in _entries(target)
+            if args and type(args[0]) is str
+        }
         has_other_writes = any(
             method != "__setitem__" or type(args[0]) is not str
             for target in self.written
@@ -433,7 +458,10 @@ class Heap(Outside):
                 each.journal is not None
                 or not issubclass(each.cls, dict)
                 or each in self._measured
-                or (each.known is not None and (has_other_writes or not stored.isdisjoint(each.known)))
+                or (
+                    each.known is not None
+                    and (has_other_writes or not stored.isdisjoint(each.known))
+                )
             )
             if sees_writes:
                 self.note_identity(each)
@@ -449,11 +477,23 @@ def _is_simple_key(key: Value) -> bool:
     """Whether generated code can name `key`, and a real dict can look it up."""
     kind = type(key)
     if kind is tuple:
-        return all(map(_is_simple_key, key))
-    return kind in kinds.ATOMS or kinds.is_pinned(kind) or kind in (types.BuiltinFunctionType, types.FunctionType)
+        return Obj not in map(type, key) and all(map(_is_simple_key, key))
+    if kind is Obj:  # a function that is defined once
+        return (
+            key.cls is types.FunctionType and key.source and "<" not in key.source.real.__qualname__
+        )
+    return (
+        kind in kinds.ATOMS
+        or kinds.is_pinned(kind)
+        or kind in (types.BuiltinFunctionType, types.FunctionType)
+    )
 
 
 def _never_changes(real: object) -> bool:
     if isinstance(real, type):
         return kinds.is_immutable(real)
-    return type(real) in _READ_ONLY_TYPES or type(real) is types.CellType or kinds.is_our_function(real)
+    return (
+        type(real) in _READ_ONLY_TYPES
+        or type(real) is types.CellType
+        or kinds.is_our_function(real)
+    )

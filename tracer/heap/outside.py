@@ -9,12 +9,13 @@ import types
 from typing import Any
 
 import torch
-from polyfills.registry import original_of
 
+from polyfills.registry import original_of
+from tracer.errors import Recapture, Unsupported
 from tracer.guards.gate import HOLE, UNREAD, Fact, Gate, Input
 from tracer.guards.variation import Variation
 from tracer.heap import kinds
-from tracer.heap.values import OUTSIDE, Bound, Identity, Obj, Sym, TensorValue, Value
+from tracer.heap.values import OUTSIDE, Bound, Deferred, Identity, Obj, Sym, TensorValue, Value
 
 TYPE = f"type({HOLE})"
 LOADED = (Fact(HOLE),)
@@ -42,11 +43,15 @@ class Outside:
         return value.value
 
     def concrete(self, value: Value) -> Value:
-        """As `force`, and a symbolic number is fixed at what it is now."""
+        """As `force`, and a symbolic number or a deferred string is fixed at what it is now."""
         value = self.force(value)
         if type(value) is Sym:
             self._expect_value(value.source)
             return value.source.real
+        if type(value) is Deferred:
+            if value.obstacle is not None:
+                raise Recapture(value.born, Unsupported(value.obstacle))
+            return value.function(*map(self.concrete, value.args))
         return value
 
     def type_of(self, value: Value) -> type:
@@ -137,7 +142,9 @@ class Outside:
         elif kind is float:
             source.expect(HOLE, "==", constant(real, key=real.hex()))
         else:
-            source.expect(HOLE, "==", constant(real, key=(kind, real) if kind is torch.device else None))
+            source.expect(
+                HOLE, "==", constant(real, key=(kind, real) if kind is torch.device else None)
+            )
             if kind not in kinds.EQUATABLE:
                 source.expect(f"repr({HOLE})", "==", repr(repr(real)))
 
@@ -145,7 +152,12 @@ class Outside:
         real = source.real
         kind = type(real)
         if kind is not torch.Tensor and kind is not dict:
-            if kind in kinds.SINGLETONS or kinds.is_pinned(kind) or kinds.is_our_function(real) and not real.__closure__:
+            if (
+                kind in kinds.SINGLETONS
+                or kinds.is_pinned(kind)
+                or kinds.is_our_function(real)
+                and not real.__closure__
+            ):
                 self.expect_identity(source)
                 return real
             if (kind is int or kind is float) and self.variation.is_symbolic(source):
@@ -202,7 +214,11 @@ class Outside:
             return seen
         self._expect_type(source)
         cls = type(real)
-        made = TensorValue(cls, OUTSIDE, source) if kinds.is_plain_tensor(cls) else Obj(cls, OUTSIDE, None, source)
+        made = (
+            TensorValue(cls, OUTSIDE, source)
+            if kinds.is_plain_tensor(cls)
+            else Obj(cls, OUTSIDE, None, source)
+        )
         self.objects[id(real)] = made
         return made
 
@@ -216,6 +232,10 @@ def _unbind(method: Any) -> Any:
             return descriptor
     for cls in type(owner).__mro__:
         descriptor = vars(cls).get(name)
-        if type(descriptor) in kinds.METHOD_DESCRIPTORS and owner is not None and descriptor.__get__(owner) == method:  # type: ignore[union-attr]
+        if (
+            type(descriptor) in kinds.METHOD_DESCRIPTORS
+            and owner is not None
+            and descriptor.__get__(owner) == method
+        ):  # type: ignore[union-attr]
             return descriptor
     return None

@@ -28,9 +28,7 @@ class Obj:
 
     __slots__ = ("attrs", "born", "cls", "data", "journal", "known", "members", "owner", "source")
 
-    def __init__(
-        self, cls: type, born: int, data: Any = None, source: Input | None = None
-    ) -> None:
+    def __init__(self, cls: type, born: int, data: Any = None, source: Input | None = None) -> None:
         self.cls = cls
         self.born = born  # the step that made it
         self.source = source
@@ -83,6 +81,23 @@ class Cursor(Obj):
         self.origin = origin
         self.taken = 0
         self.is_exhausted = False
+
+
+class Deferred(Obj):
+    """A string that is only worked out if it is needed, such as the `repr` of a tensor.
+
+    Python that looks at it fixes the numbers in it. If it has an `obstacle`, that breaks the graph.
+    """
+
+    __slots__ = ("args", "function", "obstacle")
+
+    def __init__(
+        self, born: int, function: Callable[..., str], args: tuple[Value, ...], obstacle: str | None
+    ) -> None:
+        super().__init__(str, born)
+        self.function = function
+        self.args = args
+        self.obstacle = obstacle
 
 
 class Bound:

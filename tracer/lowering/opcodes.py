@@ -411,7 +411,9 @@ def _set_function_part(flag: int, _: Context) -> list[Op]:
 lowers("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")(
     lambda target, _: [(op.JUMP, target, None)]
 )
-lowers("SEND")(lambda target, _: [apply_at(steps.delegate, (2, 1), 1), (op.DELEGATE_EXIT, target, None)])
+lowers("SEND")(
+    lambda target, _: [apply_at(steps.delegate, (2, 1), 1), (op.DELEGATE_EXIT, target, None)]
+)
 lowers("YIELD_VALUE")(lambda _, context: [(op.YIELD, context.previous == "SEND", None)])
 
 

@@ -287,7 +287,9 @@ def exception_matches(error: BaseException, classes: Any) -> bool:
     matches = False
     for cls in classes if isinstance(classes, tuple) else (classes,):
         if not (isinstance(cls, type) and issubclass(cls, BaseException)):
-            raise TypeError("catching classes that do not inherit from BaseException is not allowed")
+            raise TypeError(
+                "catching classes that do not inherit from BaseException is not allowed"
+            )
         matches = matches or type.__subclasscheck__(cls, type(error))
     return matches
 

@@ -31,9 +31,7 @@ def call_site(frame: Frame) -> CallSite:
     return FunctionType(code, frame.scope.globals)
 
 
-def call_while_handling(
-    handled: BaseException, site: CallSite, *call: Any
-) -> Any:
+def call_while_handling(handled: BaseException, site: CallSite, *call: Any) -> Any:
     """Make a call as an `except` block would, for `sys.exception()` and `__context__`."""
     traceback, context = handled.__traceback__, handled.__context__
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -12,20 +12,48 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from tracer.errors import BackendError
 from tracer.graph.fakes import make_fake
+from tracer.graph.modes import default_devices
 from tracer.graph.recorder import Recorder, TracingBackend
 
 Compiler = Callable[..., Callable[..., Any]]
 
 
+class _Compiled(NamedTuple):
+    key: object
+    modes: object
+    state: Any
+    module: fx.GraphModule
+    run: Callable[..., Any]
+
+
+def _modes() -> object:
+    return torch.is_inference_mode_enabled(), default_devices()
+
+
+def _describe(module: fx.GraphModule) -> list[object]:
+    return [
+        (node.op, node.target, repr(node.args), repr(node.kwargs)) for node in module.graph.nodes
+    ]
+
+
 class Backend:
-    def __init__(self, backend: str | Compiler, mode: str | None, options: dict[str, Any] | None, dynamic: bool | None) -> None:
+    def __init__(
+        self,
+        backend: str | Compiler,
+        mode: str | None,
+        options: dict[str, Any] | None,
+        dynamic: bool | None,
+    ) -> None:
         if mode is not None and options is not None:
             raise ValueError("give either `mode` or `options`, not both")
         if not isinstance(backend, str) and not callable(backend):
             raise TypeError(f"a backend is a name or a callable, not {backend!r}")
         self._backend = backend
+        self.compiled: list[_Compiled] = []
         self._settings = (mode, options, dynamic)
-        self.name = backend if isinstance(backend, str) else getattr(backend, "__name__", repr(backend))
+        self.name = (
+            backend if isinstance(backend, str) else getattr(backend, "__name__", repr(backend))
+        )
         self.traces = isinstance(backend, str) and backend != "eager"
         """Whether it fuses the graph for autograd. Of a callable, that is learned when it matters."""
         if self.traces and (backend != "inductor" or mode or options):
@@ -39,23 +67,58 @@ class Backend:
         if isinstance(self._backend, str):
             return torch._TorchCompileWrapper(self._backend, mode, options, dynamic)
         given = {"mode": mode, "options": options}
-        return functools.partial(self._backend, **{k: v for k, v in given.items() if v and v != "default"})
+        return functools.partial(
+            self._backend, **{k: v for k, v in given.items() if v and v != "default"}
+        )
 
     def compile(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
-        """The compiled graph. Raises TracingBackend if it must be captured anew for this backend."""
+        """The compiled graph. Raises TracingBackend if it must be captured anew for this backend.
+
+        A recapture for Python's sake often finds the same graph, which is then not compiled again.
+        """
+        if graph.symbols.inputs or graph.main.submodules or graph.inputs.written:
+            return self._compile(module, graph)
+        inputs = [graph.metas[argument.node] for argument in graph.inputs.arguments]
+        key = (
+            [(m.dtype, m.device, m.requires_grad, m.shape, m.stride) for m in inputs],
+            graph.main.size,
+        )
+        for known in self.compiled:
+            if (
+                known.key == key
+                and known.modes == _modes()
+                and known.state.check()
+                and _describe(known.module) == _describe(module)
+            ):
+                return known.run
+        run = self._compile(module, graph)
+        self.compiled.append(
+            _Compiled(key, _modes(), torch._C._dynamo.guards.GlobalStateGuard(), module, run)
+        )
+        return run
+
+    def _compile(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
         try:
-            compiled = module.forward if self._backend == "eager" else self._run_compiler(module, graph)
+            compiled = (
+                module.forward if self._backend == "eager" else self._run_compiler(module, graph)
+            )
         except Exception as error:
             causes = _causes(error)
             if any(isinstance(cause, TracingBackend) for cause in causes):
                 self.traces = True
                 raise TracingBackend from None
             if any(type(cause).__name__ == "InvalidCxxCompiler" for cause in causes):
-                problem = 'Inductor found no working C++ compiler. Install one, or use backend="eager".'
+                problem = (
+                    'Inductor found no working C++ compiler. Install one, or use backend="eager".'
+                )
                 raise BackendError(problem) from error
-            raise BackendError(f"the backend {self.name!r} failed: {type(error).__name__}: {error}") from error
+            raise BackendError(
+                f"the backend {self.name!r} failed: {type(error).__name__}: {error}"
+            ) from error
         if not callable(compiled):
-            raise BackendError(f"the backend {self.name!r} returned {compiled!r}, which is not callable")
+            raise BackendError(
+                f"the backend {self.name!r} returned {compiled!r}, which is not callable"
+            )
         if compiled is module or getattr(compiled, "__self__", None) is module:
             _LazyGraphModule.force_recompile(module)
             return module.forward
@@ -81,7 +144,9 @@ class Backend:
 def annotate(graph: Recorder) -> None:
     """Give each tensor node the fake value that backends, and Inductor's cache, look for."""
     for node, meta in graph.metas.items():
-        node.meta["example_value"] = meta.fakes[0] if meta.fakes else graph.fakes.operands([meta], fresh=False)[0]
+        node.meta["example_value"] = (
+            meta.fakes[0] if meta.fakes else graph.fakes.operands([meta], fresh=False)[0]
+        )
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

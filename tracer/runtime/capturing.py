@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import logging
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from tracer import rules  # noqa: F401 - fills the rulebook
@@ -20,6 +21,7 @@ from tracer.machine.interpreter import Break, Raised
 from tracer.machine.native import CallSite, call_site
 from tracer.runtime.positions import START, Position, snapshot
 from tracer.runtime.writer import Writer
+from tracer.settings import config
 from tracer.space.rulebook import is_indivisible
 from tracer.space.space import Space
 
@@ -79,7 +81,9 @@ def capture(request: Request) -> Trace:
             return _refuse(space, Unsupported("a value is nested too deeply to capture"), request)
         except Exception as bug:
             where = "".join(f" at {place}" for place in user_stack(space.frames)[-1:])
-            raise InternalError(f"a bug in polytrace was hit while capturing{where}: {bug!r}") from bug
+            raise InternalError(
+                f"a bug in polytrace was hit while capturing{where}: {bug!r}"
+            ) from bug
         finally:
             space.graph.modes.restore()
     return _refuse(space, Unsupported("the capture does not settle"), request)
@@ -99,12 +103,17 @@ def definition_of(function: object) -> tuple[Location, ...]:
 
 
 def _new_space(request: Request, planned: Recapture) -> Space:
-    space = request.space_type(request.variation, fullgraph=request.fullgraph, backend_traces=request.backend_traces)
+    space = request.space_type(
+        request.variation, fullgraph=request.fullgraph, backend_traces=request.backend_traces
+    )
     space.max_depth -= sum(1 for _ in traceback.walk_stack(sys._getframe()))
     if planned.step is not None:
         space.last_step, space.planned_break = planned.step, planned.cause
     labels = request.position.labels()
-    inputs = [space.gate.parameter(real, label) for real, label in zip(request.values, labels, strict=True)]
+    inputs = [
+        space.gate.parameter(real, label)
+        for real, label in zip(request.values, labels, strict=True)
+    ]
     if request.position is START:
         for source in inputs:
             source.is_typed = True  # the compiled function makes them
@@ -138,7 +147,13 @@ def _pause(space: Space, stop: Break, request: Request) -> Trace:
     position, values = snapshot(frames)
     writer = _commit(space)
     function, args, kwargs = stop.call
-    parts = (function, tuple(args), space.new(dict, kwargs), handled_exception(frames), tuple(values))
+    parts = (
+        function,
+        tuple(args),
+        space.new(dict, kwargs),
+        handled_exception(frames),
+        tuple(values),
+    )
     pause = Pause(cause, position, call_site(frames[-1]), handled_exception(frames) is not None)
     trace = Trace(space, writer, f"({writer.listed(parts)})", pause)
     _check_generators(space)
@@ -178,12 +193,31 @@ def _commit(space: Space) -> Writer:
 
 
 def _check_generators(space: Space) -> None:
-    """A generator that is dropped inside a `try` or `with` is closed at a time we cannot tell."""
-    for frame in space.generators:
-        if frame.state is State.SUSPENDED and _is_protected(frame):
-            cause = Unsupported("a generator is dropped inside a `try` or `with`", "Exhaust it or close it.")
-            cause.stack = (frame.location,)
-            raise Recapture(frame.born, cause)
+    """A dropped generator is closed at a time that we cannot tell, so closing it must do nothing."""
+    dropped = [(each, each.born) for each in space.generators if each.data.state is State.SUSPENDED]
+    if not any(_is_protected(generator.data) for generator, _ in dropped):
+        return
+    space.barrier, space.planned_break, space.last_step = space.step, None, config.max_steps
+    for generator, _ in dropped:
+        generator.born = space.step  # they alone may change
+    before = (space.graph.operations, space.graph.modes.key)
+    for generator, born in dropped:
+        place = generator.data.location
+        space.frames[:] = [space.call(_close, (generator,))]
+        with contextlib.suppress(Break, Raised, Recapture):
+            interpreter.run(space)
+            if before == (space.graph.operations, space.graph.modes.key):
+                continue
+        cause = Unsupported(
+            "a generator is dropped inside a `try` or `with` that has effects",
+            "Exhaust it, or close it.",
+        )
+        cause.stack = (place,)
+        raise Recapture(born, cause)
+
+
+def _close(generator: Generator[Any, Any, Any]) -> None:
+    generator.close()
 
 
 def _is_protected(frame: Frame) -> bool:

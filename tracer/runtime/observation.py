@@ -56,7 +56,9 @@ class ObservedSpace(Space):
         self.folded: _LocatedCalls = _LocatedCalls(self)
         self.inlined: _LocatedCalls = _LocatedCalls(self)
 
-    def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
+    def call(
+        self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS
+    ) -> Value:
         frame = self.frames[-1]
         if not frame.scope.is_ours:
             self.lines.add(frame.location)

@@ -14,11 +14,20 @@ from tracer.errors import Recapture, Unsupported
 from tracer.guards.gate import Input
 from tracer.heap import kinds
 from tracer.heap.heap import STORE_MEMBER
-from tracer.heap.values import MISSING, Bound, Cursor, Identity, Obj, Sym, TensorValue, Value
+from tracer.heap.values import (
+    MISSING,
+    Bound,
+    Cursor,
+    Deferred,
+    Identity,
+    Obj,
+    Sym,
+    TensorValue,
+    Value,
+)
 from tracer.machine.frame import State
 from tracer.space.rulebook import RECIPES
 from tracer.space.space import Space
-
 
 
 def _advanced(iterator: Iterator[Any], count: int | None) -> Iterator[Any]:
@@ -53,7 +62,10 @@ class Writer:
         if method == STORE_MEMBER:
             return self._store_member(target, name, *args)
         if issubclass(type(target.owner), type):
-            return self._call(type.__setattr__ if method == "__setitem__" else type.__delattr__, (target.owner, *args))
+            return self._call(
+                type.__setattr__ if method == "__setitem__" else type.__delattr__,
+                (target.owner, *args),
+            )
         base = kinds.container_base(target.cls)
         if target.cls is not base:
             return self._call(getattr(base, method), (target, *args))
@@ -76,7 +88,12 @@ class Writer:
     def expression(self, value: Value) -> str:
         """Source text for a value. The statements that it needs are added to `lines`."""
         kind = type(value)
-        if kind is TensorValue and value.source is None and value.attrs is None and value.members is None:
+        if (
+            kind is TensorValue
+            and value.source is None
+            and value.attrs is None
+            and value.members is None
+        ):
             return self._output(value)
         if kind is Input:
             return self._gate.name(value)
@@ -108,7 +125,9 @@ class Writer:
         if kind in kinds.METHOD_DESCRIPTORS:
             return f"{self._constant(method.function)}.__get__({self.expression(method.owner)})"
         if kind is types.ClassMethodDescriptorType:
-            return f"{self._constant(method.function)}.__get__(None, {self.expression(method.owner)})"
+            return (
+                f"{self._constant(method.function)}.__get__(None, {self.expression(method.owner)})"
+            )
         return self._call(types.MethodType, (method.function, method.owner))
 
     def _define(self, value: Value, source: str) -> str:
@@ -123,7 +142,11 @@ class Writer:
             return self._attrs_of(value.owner, self.expression(value.owner))
         if value.cls in (list, dict) and value not in self._unfinished:
             self._unfinished.add(value)
-            display = f"[{self.listed(value.data)}]" if value.cls is list else self._dict_display(value.data)
+            display = (
+                f"[{self.listed(value.data)}]"
+                if value.cls is list
+                else self._dict_display(value.data)
+            )
             return self._define(value, display)
 
         source = self._allocation(value)
@@ -135,7 +158,13 @@ class Writer:
 
     def _dict_display(self, data: dict[Value, Value]) -> str:
         expression = self.expression
-        return "{" + "".join([f"{expression(key)}: {expression(item)}, " for key, item in dict.items(data)]) + "}"
+        return (
+            "{"
+            + "".join(
+                [f"{expression(key)}: {expression(item)}, " for key, item in dict.items(data)]
+            )
+            + "}"
+        )
 
     def _attrs_of(self, owner: Obj, name: str) -> str:
         return f"{self._constant(object.__getattribute__)}({name}, '__dict__')"
@@ -145,6 +174,10 @@ class Writer:
         cls, data = value.cls, value.data
         if type(value) is TensorValue:
             return self._output(value)
+        if type(value) is Deferred:
+            if TensorValue in map(type, value.args) and self._space.graph.last_write > value.born:
+                self._space.concrete(value)
+            return self._call(value.function, value.args)
         if type(value) is Cursor:
             iterator = self._call(value.maker, (value.origin,))
             return f"{self._constant(_advanced)}({iterator}, {None if value.is_exhausted else value.taken})"
@@ -152,21 +185,33 @@ class Writer:
             return self._generator(value)
         if cls is types.FunctionType:
             assert value.members is not None
-            code, closure = (self.expression(value.members[name]) for name in ("__code__", "__closure__"))
+            code, closure = (
+                self.expression(value.members[name]) for name in ("__code__", "__closure__")
+            )
             return f"{self._constant(cls)}({code}, {self._constant(data.globals)}, None, None, {closure})"
         for each in cls.__mro__:
             if each in RECIPES:
                 function, *args = RECIPES[each](self._space, value)
                 return self._call(function, args)
         base = kinds.native_base(cls)
-        if kinds.is_our_class(cls) or not (base in _ALLOCATED or issubclass(base, (tuple, *kinds.SCALARS))):
+        if kinds.is_our_class(cls) or not (
+            base in _ALLOCATED or issubclass(base, (tuple, *kinds.SCALARS))
+        ):
             name = self._space.type_name(value)
-            raise Recapture(value.born, Unsupported(f"a {name} that was made in the graph is needed outside it"))
+            raise Recapture(
+                value.born, Unsupported(f"a {name} that was made in the graph is needed outside it")
+            )
         if base is collections.deque:
             return f"{self._constant(_new_deque)}({self._constant(cls)}, {data.maxlen})"
         if base is frozenset and cls is base:
             return self._set(cls, data)
-        immutable_parts = (data,) if base in kinds.SCALARS else (tuple(data),) if issubclass(base, (tuple, frozenset)) else ()
+        immutable_parts = (
+            (data,)
+            if base in kinds.SCALARS
+            else (tuple(data),)
+            if issubclass(base, (tuple, frozenset))
+            else ()
+        )
         return self._call(base.__new__, (cls, *immutable_parts))
 
     def _set(self, cls: type, members: Any) -> str:
@@ -180,7 +225,12 @@ class Writer:
             return self._call(_finished_generator, ())
         if frame.state is not State.CREATED:
             name = frame.program.code.co_qualname
-            raise Recapture(generator.born, Unsupported(f"the generator `{name}` is needed outside the graph after it has started"))
+            raise Recapture(
+                generator.born,
+                Unsupported(
+                    f"the generator `{name}` is needed outside the graph after it has started"
+                ),
+            )
         function, args, kwargs = frame.origin
         return f"{self.expression(function)}({self.listed(args)} **{self._dict_display(kwargs)})"
 
@@ -193,16 +243,28 @@ class Writer:
                 lines.append(f"{store}({name}, {self.listed((key, item))})")
             if list(data) != list(dict.keys(data)):
                 for key in data:
-                    lines.append(f"{self._constant(base.move_to_end)}({name}, {self.expression(key)})")
+                    lines.append(
+                        f"{self._constant(base.move_to_end)}({name}, {self.expression(key)})"
+                    )
         elif base in (dict, list, set, collections.deque) and data:
-            items = self._dict_display(data) if base is dict else self._set(set, data) if base is set else f"({self.listed(data)})"
-            lines.append(f"{self._constant(base)}.{'update' if base in (dict, set) else 'extend'}({name}, {items})")
+            items = (
+                self._dict_display(data)
+                if base is dict
+                else self._set(set, data)
+                if base is set
+                else f"({self.listed(data)})"
+            )
+            lines.append(
+                f"{self._constant(base)}.{'update' if base in (dict, set) else 'extend'}({name}, {items})"
+            )
         for field, member in self._fields(value):
             lines.append(self._store_member(value, name, field, member))
         if value.attrs is not None and value.attrs.owner is not value:
             lines.append(self._store_member(value, name, "__dict__", value.attrs))
         elif value.attrs is not None and value.attrs.data:
-            lines.append(f"{self._attrs_of(value, name)}.update({self._dict_display(value.attrs.data)})")
+            lines.append(
+                f"{self._attrs_of(value, name)}.update({self._dict_display(value.attrs.data)})"
+            )
 
     def _fields(self, value: Obj) -> Iterator[tuple[str, Value]]:
         """The fields that allocating `value` has not set."""
@@ -212,13 +274,23 @@ class Writer:
         for field, member in fields.items():
             descriptor = kinds.find_in_mro(value.cls, field, kinds.FIELD_DESCRIPTORS)
             if member is not MISSING and kinds.is_writable(descriptor):
-                is_default = value.cls is types.FunctionType and (member is None or member is fields["__code__"].co_qualname) and field in _FUNCTION_DEFAULTS
+                is_default = (
+                    value.cls is types.FunctionType
+                    and (member is None or member is fields["__code__"].co_qualname)
+                    and field in _FUNCTION_DEFAULTS
+                )
                 if not is_default:
                     yield field, member
 
 
 _FUNCTION_DEFAULTS = ("__defaults__", "__kwdefaults__", "__qualname__")
-_ALLOCATED = (object, *kinds.CONTAINERS, collections.defaultdict, types.SimpleNamespace, types.CellType)
+_ALLOCATED = (
+    object,
+    *kinds.CONTAINERS,
+    collections.defaultdict,
+    types.SimpleNamespace,
+    types.CellType,
+)
 
 
 def _new_deque(cls: Any, maxlen: int | None) -> Any:

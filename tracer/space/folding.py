@@ -13,7 +13,7 @@ import torch
 
 from tracer.heap import kinds
 from tracer.heap.heap import Heap
-from tracer.heap.values import Obj, Sym, Value
+from tracer.heap.values import Deferred, Obj, Sym, Value
 
 _COPYABLE = frozenset({*kinds.CONTAINERS, torch.Size})
 _OBSERVED_METHODS = "__eq__ __hash__ __lt__ __gt__ __repr__ __str__ __format__ __bool__ __index__"
@@ -53,7 +53,7 @@ class Folder:
             return self.remember(tuple([self.to_real(item) for item in value]), value)
         if kind is slice:
             return slice(*map(self.to_real, (value.start, value.stop, value.step)))
-        if kind is Sym and self._fixes_numbers:
+        if kind in (Sym, Deferred) and self._fixes_numbers:
             return self.heap.concrete(value)
         if kind is Obj and value not in self._open:
             self._open.add(value)
@@ -69,7 +69,9 @@ class Folder:
         raise NotStatic
 
     def has_no_user_methods(self, cls: type) -> bool:
-        own = tuple(each for each in self.heap.mro(cls) if each.__module__ not in ("enum", "builtins"))
+        own = tuple(
+            each for each in self.heap.mro(cls) if each.__module__ not in ("enum", "builtins")
+        )
         return not any(name in vars(each) for each in own for name in _OBSERVED_METHODS.split())
 
     def _copy(self, value: Obj) -> Any:
@@ -99,7 +101,10 @@ class Folder:
         if kind is list or kind is torch.Size:
             value = heap.new_sequence(kind, map(self.from_real, real))
         elif kind is dict or kind is collections.OrderedDict:
-            value = heap.new(kind, kind({heap.key(self.from_real(k)): self.from_real(v) for k, v in real.items()}))
+            value = heap.new(
+                kind,
+                kind({heap.key(self.from_real(k)): self.from_real(v) for k, v in real.items()}),
+            )
         elif kind is collections.defaultdict:
             value = self.from_real(dict(real))
             value.cls, value.members = kind, {"default_factory": heap.pinned(real.default_factory)}

@@ -71,7 +71,9 @@ def method(classes: type | tuple[type, ...], names: str) -> Callable[[_Function]
     return register
 
 
-def call_method(handler: Rule, cls: type, space: Space, owner: Value, /, *args: Value, **kwargs: Value) -> Value:
+def call_method(
+    handler: Rule, cls: type, space: Space, owner: Value, /, *args: Value, **kwargs: Value
+) -> Value:
     owner = space.force(owner)
     if not issubclass(space.type_of(owner), cls):
         raise Unsupported(f"a method of {cls.__name__} is called on something else")

@@ -12,7 +12,6 @@ from typing import Any, cast
 
 import polyfills
 from polyfills.registry import Substitution
-
 from tracer.errors import GiveUp, Unsupported
 from tracer.graph.recorder import Recorder
 from tracer.guards.gate import HOLE, Input
@@ -30,6 +29,12 @@ from tracer.space import binding, rulebook
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED, Rule
 
+_C_FUNCTIONS = {
+    types.BuiltinFunctionType,
+    types.ClassMethodDescriptorType,
+    *kinds.METHOD_DESCRIPTORS,
+}
+
 
 class Space(Heap):
     def __init__(self, variation: Variation, *, fullgraph: bool, backend_traces: bool) -> None:
@@ -42,7 +47,7 @@ class Space(Heap):
         self.planned_break: Unsupported | None = None  # what happens at `last_step`
         self.max_depth = sys.getrecursionlimit()
         self.escaping: tuple[Value, Frame | None] = (None, None)  # and the first frame that it left
-        self.generators: list[GeneratorFrame] = []
+        self.generators: list[Obj] = []
         self.polyfill_calls: set[int] = set()  # the steps at which a polyfill was inlined
         self.folded: dict[Any, None] = {}
         self.inlined: dict[Any, None] = {}
@@ -54,7 +59,9 @@ class Space(Heap):
 
     # Calls
 
-    def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
+    def call(
+        self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS
+    ) -> Value:
         """The result of a call, or a frame that will return it."""
         while True:
             kind = type(function)
@@ -75,7 +82,9 @@ class Space(Heap):
         except TypeError as error:
             if not _is_bad_call(error):
                 raise
-            raise Unsupported(f"`{self.name_of(function)}` is called with unexpected arguments") from None
+            raise Unsupported(
+                f"`{self.name_of(function)}` is called with unexpected arguments"
+            ) from None
         raise self._no_polyfill(function)
 
     def _find_handlers(self, function: Value) -> list[Rule]:
@@ -87,7 +96,9 @@ class Space(Heap):
         if substitution is not None:
             handlers.append(functools.partial(_call_polyfill, substitution))
         if id(real) in rulebook.RULES:
-            is_users = substitution is not None and not is_our_module(substitution.traceable.__module__)
+            is_users = substitution is not None and not is_our_module(
+                substitution.traceable.__module__
+            )
             handlers.insert(is_users, rulebook.RULES[id(real)][1])
         if real is not None:
             handlers += filter(None, [finder(real) for finder in rulebook.FAMILY_RULES])
@@ -100,7 +111,7 @@ class Space(Heap):
             if special is not None:
                 handlers.append(lambda space, /, *a, **k: special(space, function, *a, **k))
             handlers.append(callee.enter)
-        elif cls is not types.BuiltinFunctionType and cls not in kinds.METHOD_DESCRIPTORS:
+        elif cls not in _C_FUNCTIONS:
             handlers.append(functools.partial(_call_object, function))
         return handlers
 
@@ -139,14 +150,22 @@ class Space(Heap):
         result.below = (frame, *result.below)
         return result
 
-    def call_special(self, owner: Value, name: str, *args: Value, kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
+    def call_special(
+        self, owner: Value, name: str, *args: Value, kwargs: dict[str, Value] = NO_KEYWORDS
+    ) -> Value:
         """Call a method of the class of `owner`, as an operator does. MISSING if it has none."""
         found = self.lookup(self.type_of(owner), name)
         if found is MISSING or found is None:
             return MISSING
         return self.call_unbound(found, owner, args, kwargs)
 
-    def call_unbound(self, attribute: Value, owner: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
+    def call_unbound(
+        self,
+        attribute: Value,
+        owner: Value,
+        args: Sequence[Value],
+        kwargs: dict[str, Value] = NO_KEYWORDS,
+    ) -> Value:
         """Call a class attribute as a method of `owner`."""
         kind = self.type_of(attribute)
         if kind is types.FunctionType or kind in kinds.METHOD_DESCRIPTORS:
@@ -163,6 +182,8 @@ class Space(Heap):
         value = self.force(value)
         if type(value) is tuple:
             return tuple(map(self.real_object, value))
+        if type(value) is Obj and value.cls is list and value.source is None:
+            return [*map(self.real_object, value.data)]
         if isinstance(value, Obj) and value.source is not None and value.journal is None:
             self.expect_identity(value.source)
             return value.source.real
@@ -177,7 +198,13 @@ class Space(Heap):
             self._scopes[key] = Scope(function)
         return self._scopes[key]
 
-    def fold(self, function: Any, args: Sequence[Value], kwargs: dict[str, Value], folder: Folder | None = None) -> Value:
+    def fold(
+        self,
+        function: Any,
+        args: Sequence[Value],
+        kwargs: dict[str, Value],
+        folder: Folder | None = None,
+    ) -> Value:
         """Call a pure function now. DECLINED if the arguments or the result are not static."""
         folder = folder or Folder(self)
         try:
@@ -286,7 +313,9 @@ class _Callee:
             real = function.source.real
             self.scope = space.scope_of(real)
             if self.program.uses_globals and not function.source.is_constant:
-                function.source.expect(f"{HOLE}.__globals__", "is", space.gate.constant(real.__globals__))
+                function.source.expect(
+                    f"{HOLE}.__globals__", "is", space.gate.constant(real.__globals__)
+                )
         self.module = self.scope.globals.get("__name__")
         code = self.program.code
         self.cells = space.force(space.member(function, "__closure__")) if code.co_freevars else ()
@@ -302,7 +331,9 @@ class _Callee:
             bound = binding.bind(space, self.function, program, args, kwargs)
             if bound is None:
                 if self.scope.is_ours:
-                    raise Unsupported(f"`{program.code.co_name}` is called with unexpected arguments")
+                    raise Unsupported(
+                        f"`{program.code.co_name}` is called with unexpected arguments"
+                    )
                 space.native(binding.lookalike(space, self.function, program), *args, **kwargs)
                 raise AssertionError("arguments that do not fit were accepted")
             slots = [*bound, *self.cells]
@@ -310,11 +341,13 @@ class _Callee:
             return Frame(program, self.scope, slots, space.step)
         frame = GeneratorFrame(program, self.scope, slots, space.step)
         frame.origin = (self.function, args, kwargs)
-        space.generators.append(frame)
-        return space.new(types.GeneratorType, frame)
+        space.generators.append(space.new(types.GeneratorType, frame))
+        return space.generators[-1]
 
 
-def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **kwargs: Value) -> Value:
+def _call_polyfill(
+    substitution: Substitution, space: Space, /, *args: Value, **kwargs: Value
+) -> Value:
     # The standard library calls the classes that it is given, and some of its polyfills only fold.
     is_stdlib = substitution.traceable.__module__.startswith("polyfills.stdlib")
     if substitution.can_constant_fold_through and (config.fold or is_stdlib):
@@ -347,4 +380,8 @@ def _is_bad_call(error: TypeError) -> bool:
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
         entry = entry.tb_next
-    return entry is not None and entry.tb_frame.f_code.co_name in ("call", "call_method", "<lambda>")
+    return entry is not None and entry.tb_frame.f_code.co_name in (
+        "call",
+        "call_method",
+        "<lambda>",
+    )

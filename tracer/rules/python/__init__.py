@@ -16,4 +16,5 @@ from tracer.rules.python import (  # noqa: F401
     pure,
     sequences,
     sets,
+    text,
 )

@@ -11,6 +11,7 @@ import os
 import random
 import sys
 import threading
+import warnings
 from typing import Any
 
 from tracer.errors import Recapture, Unsupported
@@ -28,14 +29,22 @@ def probe(space: Space, function: Any, args: Any, kwargs: dict[str, Value]) -> V
     keywords = {name: space.real_object(value) for name, value in kwargs.items()}
     gate = space.gate
     texts = [*map(gate.constant, reals), *([f"**{gate.constant(keywords)}"] if keywords else [])]
-    return gate.derive(space.native(function, *reals, **keywords), f"{gate.constant(function)}({', '.join(texts)})")
+    return gate.derive(
+        space.native(function, *reals, **keywords), f"{gate.constant(function)}({', '.join(texts)})"
+    )
 
 
 def probed(function: Any) -> rulebook.Rule:
     return lambda space, /, *args, **kwargs: probe(space, function, args, kwargs)
 
 
-for _function in (threading.get_ident, os.getpid, sys.getrecursionlimit, sys.getdefaultencoding, sys.getfilesystemencoding):
+for _function in (
+    threading.get_ident,
+    os.getpid,
+    sys.getrecursionlimit,
+    sys.getdefaultencoding,
+    sys.getfilesystemencoding,
+):
     rule(_function)(probed(_function))
 
 
@@ -48,7 +57,9 @@ def _module(space: Space, name: str) -> Value:
         return space.force(found)
     if not space.fullgraph:
         raise Unsupported(f"`{name}` is imported for the first time")
-    space.native(importlib.import_module, name) if importlib.util.find_spec(name.partition(".")[0]) else _raise_not_found(space, name)
+    space.native(importlib.import_module, name) if importlib.util.find_spec(
+        name.partition(".")[0]
+    ) else _raise_not_found(space, name)
     raise Recapture
 
 
@@ -65,19 +76,28 @@ def _import(space: Space, level: int, names: Value, name: str, scope: steps.Scop
     importer = space.force(space.load_global(scope, "__import__"))
     if importer is not builtins.__import__ or isinstance(importer, Obj):
         raise Unsupported("`__import__` has been replaced")
-    full_name = space.native(importlib.util.resolve_name, "." * level + name, scope.globals.get("__package__"))
+    full_name = space.native(
+        importlib.util.resolve_name, "." * level + name, scope.globals.get("__package__")
+    )
     module = _module(space, full_name)
     if not names:
         return _module(space, name.partition(".")[0])
     for each in names if "__path__" in vars(module) else ():
-        if each not in vars(module) and f"{full_name}.{each}" not in sys.modules and not hasattr(module, each) and importlib.util.find_spec(f"{full_name}.{each}"):
+        if (
+            each not in vars(module)
+            and f"{full_name}.{each}" not in sys.modules
+            and not hasattr(module, each)
+            and importlib.util.find_spec(f"{full_name}.{each}")
+        ):
             _module(space, f"{full_name}.{each}")
     return module
 
 
 @function_rule("importlib", "import_module")
 def _import_by_name(space: Space, function: Value, name: Value, package: Value = None) -> Value:
-    return _module(space, space.native(importlib.util.resolve_name, space.force(name), space.force(package)))
+    return _module(
+        space, space.native(importlib.util.resolve_name, space.force(name), space.force(package))
+    )
 
 
 @function_rule("importlib.util", "find_spec")
@@ -95,7 +115,10 @@ _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 def _acquire(space: Space, lock: Obj, *options: Value) -> Value:
     """A graph reads before it runs and writes after, so only a break keeps a lock's promise."""
     if not space.fullgraph or options:
-        raise Unsupported("a lock is taken", "With fullgraph=True the lock is held only while the writes are made.")
+        raise Unsupported(
+            "a lock is taken",
+            "With fullgraph=True the lock is held only while the writes are made.",
+        )
     held = space.notes.setdefault(_LOCKS, [])
     if not held:
         space.before_commit.append(functools.partial(_check_released, held))
@@ -117,6 +140,38 @@ def _check_released(held: list[Obj]) -> None:
         raise Unsupported("a lock is still held when the function returns")
 
 
+# Filters for warnings. Where no break is allowed, a block that only silences them is let through.
+
+
+def _warnings_rule(*names: str) -> Any:
+    return lambda handler: function_rule("warnings", *names)(
+        function_rule("_py_warnings", *names)(handler)
+    )
+
+
+@_warnings_rule("catch_warnings.__enter__")
+def _catch_warnings(space: Space, function: Value, manager: Value) -> None:
+    attrs = space.contents(space.attrs(space.force(manager)))
+    if not space.fullgraph or space.force(attrs["_record"]) or space.force(attrs["_filter"]):
+        raise Unsupported("warnings are caught")
+    space.notes[warnings] = space.notes.get(warnings, 0) + 1
+
+
+@_warnings_rule("catch_warnings.__exit__")
+def _stop_catching(space: Space, function: Value, manager: Value, *error: Value) -> None:
+    if not space.notes.get(warnings):
+        raise Unsupported("warnings are no longer caught")
+    space.notes[warnings] -= 1
+
+
+@_warnings_rule("simplefilter", "filterwarnings")
+def _add_filter(
+    space: Space, function: Value, action: Value, *args: Value, **kwargs: Value
+) -> None:
+    if not space.notes.get(warnings) or space.force(action) != "ignore":
+        raise Unsupported("a filter for warnings is added")
+
+
 # Context variables. The `data` of one lists the tokens and values that the capture has set.
 
 
@@ -132,7 +187,11 @@ def _get(space: Space, variable: Obj, *default: Value) -> Value:
     assert source is not None
     space.note_identity(variable)
     has_value = _get_variable(source.real) is not MISSING
-    source.expect(f"({space.gate.constant(_get_variable)}({HOLE}) is {space.gate.constant(MISSING)})", "is", str(not has_value))
+    source.expect(
+        f"({space.gate.constant(_get_variable)}({HOLE}) is {space.gate.constant(MISSING)})",
+        "is",
+        str(not has_value),
+    )
     if default and not has_value:
         return default[0]
     try:
@@ -188,7 +247,10 @@ def _draw(space: Space, name: str, generator: Value, args: tuple[Value, ...]) ->
     space.check_barrier(None)
     space.note_identity(generator)
     if generator.data is None:
-        copy = gate.derive(_copy_of(generator.source.real), f"{gate.constant(_copy_of)}({gate.name(generator.source)})")
+        copy = gate.derive(
+            _copy_of(generator.source.real),
+            f"{gate.constant(_copy_of)}({gate.name(generator.source)})",
+        )
         generator.data = [copy, 0]
         space.add_effect(_take_state, generator, copy)
     copy = generator.data[0]
@@ -203,9 +265,13 @@ def _draw(space: Space, name: str, generator: Value, args: tuple[Value, ...]) ->
 
 def _draws(name: str) -> None:
     if name in vars(random.Random):
-        function_rule("random", f"Random.{name}")(lambda space, _, generator, *args: _draw(space, name, generator, args))
+        function_rule("random", f"Random.{name}")(
+            lambda space, _, generator, *args: _draw(space, name, generator, args)
+        )
     else:
-        rule(getattr(random.Random, name))(lambda space, generator, *args: _draw(space, name, generator, args))
+        rule(getattr(random.Random, name))(
+            lambda space, generator, *args: _draw(space, name, generator, args)
+        )
 
 
 for _name in "random getrandbits randrange randint _randbelow_with_getrandbits gauss normalvariate expovariate gammavariate betavariate triangular".split():

@@ -124,8 +124,12 @@ def _or_the_rest(function: Any, subject: object, classes: tuple[Any, ...], resul
     return result or function(subject, classes)
 
 
-rule(isinstance)(lambda space, value, classes: _check(space, isinstance, "__instancecheck__", value, classes))
-rule(issubclass)(lambda space, cls, classes: _check(space, issubclass, "__subclasscheck__", cls, classes))
+rule(isinstance)(
+    lambda space, value, classes: _check(space, isinstance, "__instancecheck__", value, classes)
+)
+rule(issubclass)(
+    lambda space, cls, classes: _check(space, issubclass, "__subclasscheck__", cls, classes)
+)
 
 
 @method(type, "__instancecheck__")
@@ -159,7 +163,9 @@ def _abstract_subclass_check(space: Space, cls: Value, subclass: Value) -> bool:
     if is_subclass(space, subclass, cls) and "__subclasshook__" not in vars(cls):
         return True
     answer: bool = space.native(_abc._abc_subclasscheck, cls, subclass)
-    call = f"{gate.constant(_abc._abc_subclasscheck)}({gate.constant(cls)}, {gate.constant(subclass)})"
+    call = (
+        f"{gate.constant(_abc._abc_subclasscheck)}({gate.constant(cls)}, {gate.constant(subclass)})"
+    )
     gate.expect(call, "is", str(answer))
     return answer
 
@@ -182,6 +188,13 @@ def _exception_matches(space: Space, error: Value, classes: Value) -> Value:
 @method(type, "mro")
 def _mro(space: Space, cls: type) -> Value:
     return space.new(list, list(space.mro(cls)))
+
+
+@method(type, "__subclasses__")
+def _subclasses(space: Space, cls: type) -> Value:
+    gate, found = space.gate, type.__subclasses__(cls)
+    gate.expect(f"type.__subclasses__({gate.constant(cls)})", "==", gate.constant(found))
+    return space.new(list, list(found))
 
 
 @rule(dir)

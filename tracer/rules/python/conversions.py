@@ -1,4 +1,4 @@
-"""The builtins that ask one special method for a truth, a number or a string."""
+"""The builtins that ask one special method for a truth, a number or a hash."""
 
 from __future__ import annotations
 
@@ -7,17 +7,15 @@ import operator
 import types
 from typing import Any
 
-from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Identity, Obj, Sym, Value
-from tracer.lowering import steps
 from tracer.rules.python import numbers
 from tracer.rules.python.classes import identity_as_int
 from tracer.space.rulebook import DECLINED, method, rule
 from tracer.space.space import Space
 
 
-def _checked(space: Space, result: Value, cls: type, complaint: str) -> Value:
+def checked(space: Space, result: Value, cls: type, complaint: str) -> Value:
     if not space.is_frame(result) and space.type_of(result) is cls:
         return result
     return space.then(result, _check, cls, complaint)
@@ -41,7 +39,7 @@ def _truth(space: Space, value: Value = False) -> Value:
         return space.is_filled(value)
     result = space.call_special(value, "__bool__")
     if result is not MISSING:
-        return space.force(_checked(space, result, bool, "__bool__ should return bool, returned {}"))
+        return space.force(checked(space, result, bool, "__bool__ should return bool, returned {}"))
     if space.lookup(space.type_of(value), "__len__") is MISSING:
         return True
     return space.then(_len(space, value), bool)
@@ -89,71 +87,28 @@ def _number_conversion(function: Any, cls: type, methods: str, complaint: str) -
                 wrong = f"{name} returned non-{expected.__name__} (type {{}})"
                 if function in (math.floor, math.ceil, math.trunc):
                     return space.then(result, function) if expected is float else result
-                return space.then(_checked(space, result, expected, wrong), cls)
+                return space.then(checked(space, result, expected, wrong), cls)
         if issubclass(space.type_of(value), str):
             return space.call(function, (space.contents(value),))
         raise space.type_error(complaint, value)
 
 
-_number_conversion(operator.index, int, "__index__", "'{}' object cannot be interpreted as an integer")
+_number_conversion(
+    operator.index, int, "__index__", "'{}' object cannot be interpreted as an integer"
+)
 _number_conversion(
     int, int, "__int__ __index__",
     "int() argument must be a string, a bytes-like object or a real number, not '{}'",
 )  # fmt: skip
-_number_conversion(float, float, "__float__ __index__", "float() argument must be a string or a real number, not '{}'")
+_number_conversion(
+    float,
+    float,
+    "__float__ __index__",
+    "float() argument must be a string or a real number, not '{}'",
+)
 _number_conversion(math.floor, int, "__floor__ __float__", "must be real number, not {}")
 _number_conversion(math.ceil, int, "__ceil__ __float__", "must be real number, not {}")
 _number_conversion(math.trunc, int, "__trunc__", "type {} doesn't define __trunc__ method")
-
-
-def _text(space: Space, function: Any, name: str, value: Value, *rest: Value) -> Value:
-    value = space.force(value)
-    if type(value) is Sym and not space.fullgraph:
-        raise Unsupported("a number that changes between calls is turned into text")
-    if type(value) is Sym or type(value) in kinds.SCALARS:
-        return space.native(function, space.concrete(value), *map(space.force, rest))
-    result = space.call_special(value, name, *rest)
-    return _checked(space, result, str, f"{name} returned non-string (type {{}})")
-
-
-rule(repr)(lambda space, value: _text(space, repr, "__repr__", value))
-rule(format)(lambda space, value, spec="": _text(space, format, "__format__", value, spec))
-rule(ascii)(lambda space, value: space.then(space.call(repr, (value,)), _escape))
-rule(object.__str__)(lambda space, value: space.call(repr, (value,)))
-
-
-@rule(str)
-def _str(space: Space, /, *args: Value, **kwargs: Value) -> Value:
-    if len(args) != 1 or kwargs:
-        return space.fold(str, args, kwargs)
-    return _text(space, str, "__str__", args[0])
-
-
-def _escape(text: str) -> str:
-    return text.encode("ascii", "backslashreplace").decode()
-
-
-@rule(object.__format__)
-def _default_format(space: Space, value: Value, spec: Value) -> Value:
-    if space.force(spec):
-        raise space.type_error("unsupported format string passed to {}.__format__", value)
-    return _str(space, value)
-
-
-@method((object, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type), "__repr__")
-def _default_repr(space: Space, value: Value) -> Value:
-    """Names and addresses, read anew in each call."""
-    source = space.source_of(value)
-    if source is None and not (kinds.is_pinned(type(value)) or callable(value) or type(value) in kinds.ATOMS):
-        raise Unsupported(f"the address of a new {space.type_name(value)} is turned into text")
-    source = source or space.gate.constant_input(value)
-    slot = kinds.find_in_mro(type(source.real), "__repr__", kinds.METHOD_DESCRIPTORS)
-    return space.gate.derive(slot(source.real), f"{space.gate.constant(slot)}({space.gate.name(source)})")
-
-
-@rule(steps.concatenate)
-def _concatenate(space: Space, *parts: Value) -> Value:
-    return "".join([space.contents(space.force(part)) for part in parts])
 
 
 @rule(hash)
@@ -207,4 +162,6 @@ def combine_hashes(*hashes: int) -> int:
 @rule(combine_hashes)
 def _combine_hashes(space: Space, *hashes: Value) -> int:
     forced = map(space.concrete, hashes)
-    return combine_hashes(*(identity_as_int(space, h) if type(h) is Identity else h for h in forced))
+    return combine_hashes(
+        *(identity_as_int(space, h) if type(h) is Identity else h for h in forced)
+    )

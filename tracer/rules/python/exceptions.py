@@ -47,14 +47,20 @@ def _blank(cls: type, args: tuple[Any, ...]) -> Any:
 def _describe(slot: Any, space: Space, error: Value) -> Value:
     error = space.force(error)
     args = space.contents(error)
+    if slot is BaseException.__str__ and len(args) == 1:
+        return space.call(str, args)
     try:
         lookalike = _blank(error.cls, Folder(space).to_real(args))
     except NotStatic:
         if slot is BaseException.__str__:
-            return space.call(str, (args[0] if len(args) == 1 else args,))
+            return space.call(str, (args,))
         return space.call(repr, args) if slot is KeyError.__str__ and len(args) == 1 else DECLINED
     text: str = slot(lookalike)
-    return text.replace(type(lookalike).__name__, error.cls.__name__, 1) if slot.__name__ == "__repr__" else text
+    return (
+        text.replace(type(lookalike).__name__, error.cls.__name__, 1)
+        if slot.__name__ == "__repr__"
+        else text
+    )
 
 
 @family

@@ -46,7 +46,9 @@ def _throw(space: Space, generator: Obj, *error: Value) -> Value:
 
 
 @indivisible
-def _normalize_then_throw(generator: Any, error: Any, value: Any = None, traceback: Any = None) -> Any:
+def _normalize_then_throw(
+    generator: Any, error: Any, value: Any = None, traceback: Any = None
+) -> Any:
     if value is not None:
         error = value if isinstance(value, error) else error(value)
     return _throw_into(generator, steps.exception_to_raise(error))

@@ -9,7 +9,6 @@ import types
 from typing import Any
 
 from polyfills.registry import untraceable
-
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value

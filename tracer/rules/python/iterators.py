@@ -102,7 +102,10 @@ def drain(space: Space, iterable: Value) -> list[Value] | None:
         raise GiveUp(f"a range of more than {config.max_steps:,} items is listed")
     if not _is_plain(space, iterable):
         maker = space.lookup(space.type_of(iterable), "__iter__")
-        if type(maker) is not types.WrapperDescriptorType or space.lookup(maker.__objclass__, "__next__") is not MISSING:
+        if (
+            type(maker) is not types.WrapperDescriptorType
+            or space.lookup(maker.__objclass__, "__next__") is not MISSING
+        ):
             return None
         if maker.__objclass__ is list or maker.__objclass__ is tuple:
             return list(space.contents(iterable))
@@ -200,13 +203,19 @@ def _next(space: Space, iterator: Value, default: Value = MISSING) -> Value:
     else:
         cls = space.type_of(iterator)
         if cls is types.GeneratorType and iterator.source is None:
-            return generators.resume(space, iterator, None, Resumer.SEND if default is MISSING else default)
+            return generators.resume(
+                space, iterator, None, Resumer.SEND if default is MISSING else default
+            )
         if cls in _READABLE:
             item = _take_from_outside(space, iterator)
         elif cls in _ADAPTERS and (iterator.source is None or cls is not enumerate):
             item = _next_adapted(space, iterator)
             if space.is_frame(item):
-                return item if default is DONE else space.then(item, _or_stop, *[default][: default is not MISSING])
+                return (
+                    item
+                    if default is DONE
+                    else space.then(item, _or_stop, *[default][: default is not MISSING])
+                )
         else:
             return _next_by_method(space, iterator, default)
     if item is not DONE:
@@ -248,7 +257,9 @@ def _iterator_slots(real: Any) -> Any:
     if type(real) in kinds.METHOD_DESCRIPTORS and "__next__" in vars(real.__objclass__):
         cls, name = real.__objclass__, real.__name__
         if name == "__length_hint__":
-            return lambda space, it: operator.length_hint(it.data) if type(it := space.force(it)) is Cursor else DECLINED
+            return lambda space, it: (
+                operator.length_hint(it.data) if type(it := space.force(it)) is Cursor else DECLINED
+            )
         if cls.__module__ in ("builtins", "collections", "_collections", "itertools"):
             is_exact = lambda space, it: space.type_of(it) is cls  # noqa: E731
             if name == "__iter__":
@@ -280,14 +291,20 @@ def _take_from_outside(space: Space, iterator: Obj) -> Value:
     source.expect(f"({HOLE}.__length_hint__() > {taken})", "is", str(has_more))
     space.add_effect(next, iterator, None)
     iterator.data = (sequence, taken + has_more)
-    return gate.child(source, peek(source.real, taken), f"{gate.constant(peek)}({HOLE}, {taken})") if has_more else DONE
+    return (
+        gate.child(source, peek(source.real, taken), f"{gate.constant(peek)}({HOLE}, {taken})")
+        if has_more
+        else DONE
+    )
 
 
 # zip, map, filter and enumerate. Their `data` is what they were made from:
 # (strict, *iterators), (function, strict, *iterators), (function, iterator), (iterator, count).
 
 
-def _make_adapter(space: Space, cls: type, before: tuple[Value, ...], iterables: Any, after: Any = ()) -> Value:
+def _make_adapter(
+    space: Space, cls: type, before: tuple[Value, ...], iterables: Any, after: Any = ()
+) -> Value:
     forced = [space.force(each) for each in iterables]
     makers = [space.lookup(space.type_of(each), "__iter__") for each in forced]
     if any(type(maker) is not types.WrapperDescriptorType for maker in makers):
@@ -317,7 +334,9 @@ def _zip(space: Space, *iterables: Value, strict: Value = False) -> Value:
 def _map(space: Space, function: Value, first: Value, *rest: Value, **strict: Value) -> Value:
     if strict:
         space.native(map, len, (), **strict)
-    return _make_adapter(space, map, (function, any(map(space.concrete, strict.values()))), (first, *rest))
+    return _make_adapter(
+        space, map, (function, any(map(space.concrete, strict.values()))), (first, *rest)
+    )
 
 
 @rule(filter)
@@ -336,7 +355,9 @@ def _parts(space: Space, adapter: Obj) -> tuple[Value, ...]:
     if adapter.data is None:
         source = adapter.source
         assert source is not None
-        _, parts, *strict = space.force(space.gate.child(source, source.real.__reduce__(), f"{HOLE}.__reduce__()"))
+        _, parts, *strict = space.force(
+            space.gate.child(source, source.real.__reduce__(), f"{HOLE}.__reduce__()")
+        )
         parts = space.force(parts)
         if adapter.cls is not filter:
             position = 1 if adapter.cls is map else 0

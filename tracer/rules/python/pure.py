@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 import enum
+import functools
 import math
 import re
 import types
@@ -14,9 +15,10 @@ import torch
 from tracer.heap import kinds
 from tracer.heap.values import Obj, Sym, Value
 from tracer.rules.python import numbers
+from tracer.rules.python.text import concatenated
 from tracer.space import rulebook
 from tracer.space.folding import Folder
-from tracer.space.rulebook import DECLINED, family, function_rule, rule
+from tracer.space.rulebook import DECLINED, family, function_rule
 from tracer.space.space import Space
 
 _FUNCTIONS = {
@@ -24,12 +26,14 @@ _FUNCTIONS = {
     for function in (
         *(each for module in (math, cmath) for each in vars(module).values() if callable(each)),
         *(bin, bytes, chr, complex, divmod, hex, oct, ord, pow, range, str.maketrans),
-        *(torch.device, torch.finfo, torch.iinfo, types.GenericAlias),
+        *(torch.device, torch.finfo, torch.iinfo),
     )
 }
 _CLASSES = kinds.ATOMS | {slice, torch.Size, re.Match}
 """All their methods in C are pure."""
 
+_ANNOTATIONS = (type, types.GenericAlias, types.UnionType)
+_COMBINING = ("__or__", "__ror__", "__getitem__")
 _COMPARISONS = frozenset(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
 
 
@@ -37,7 +41,11 @@ def _fold_function(function: Any) -> rulebook.Rule:
     def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
         operands = [space.force(arg) for arg in args]
         is_numeric = numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs
-        if is_numeric and Sym in map(type, operands) and (function is divmod or function.__module__ == "math"):
+        if (
+            is_numeric
+            and Sym in map(type, operands)
+            and (function is divmod or function.__module__ == "math")
+        ):
             return numbers.compute(space, function, operands)
         return space.fold(function, [_unwrapped(space, each) for each in operands], kwargs)
 
@@ -57,14 +65,21 @@ def _unwrapped(space: Space, value: Value) -> Value:
 def _fold_method(descriptor: Any) -> rulebook.Rule:
     cls, name = descriptor.__objclass__, descriptor.__name__
     is_operator = type(descriptor) is types.WrapperDescriptorType and (
-        name in _COMPARISONS or (cls not in (str, bytes) and name not in ("__getitem__", "__contains__"))
+        name in _COMPARISONS
+        or (cls not in (str, bytes) and name not in ("__getitem__", "__contains__"))
     )
 
     def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+        if name == "__add__" and (joined := concatenated(space, args)) is not DECLINED:
+            return joined
         operands = [_unwrapped(space, arg) for arg in args]
         if is_operator and len(operands) == 2 and not _may_take(space, cls, operands[1]):
             return NotImplemented
-        if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs:
+        if (
+            Sym in map(type, operands)
+            and numbers.NUMBERS.issuperset(map(type, operands))
+            and not kwargs
+        ):
             return numbers.compute(space, descriptor, operands)
         return space.fold(descriptor, operands, kwargs)
 
@@ -84,33 +99,54 @@ def _pure(real: Any) -> rulebook.Rule | None:
     if type(real) in (*kinds.METHOD_DESCRIPTORS, types.ClassMethodDescriptorType):
         cls = real.__objclass__
         is_pure = cls in _CLASSES or kinds.is_foreign_scalar(cls) or cls.__name__ == "generic"
-        if (is_pure and real.__name__ != "__get__") or real.__name__ == "__class_getitem__":
+        if real.__name__ == "__class_getitem__" or (
+            cls in _ANNOTATIONS and real.__name__ in _COMBINING
+        ):
+            return functools.partial(_evaluate_annotation, real)
+        if is_pure and real.__name__ != "__get__":
             return _fold_method(real)
+    if real is types.GenericAlias:
+        return functools.partial(_evaluate_annotation, real)
     if isinstance(real, type) and kinds.is_foreign_scalar(real):
         return _fold_function(real)
     return None
 
 
-for _slot in (type.__or__, type.__ror__):
-    rule(_slot)(lambda space, first, second, slot=_slot: space.pinned(space.native(slot, *space.real_object((first, second)))))
-
-
 @function_rule("re", "compile", "match", "fullmatch", "search", "sub", "split", "findall", "escape")
-@function_rule("json", "loads")
 @function_rule("textwrap", "dedent", "indent")
 @function_rule("posixpath", "basename", "dirname", "join", "splitext")
 def _fold_python_function(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     return space.fold(space.real_object(function), args, kwargs, Folder(space, takes_classes=False))
 
 
-@function_rule("json", "dumps")
-def _dump_json(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-    encoder = space.force(kwargs.get("cls"))
-    if encoder is not None and getattr(encoder, "__module__", "") != "torch.utils._pytree":
+@function_rule("json", "dumps", "loads")
+def _fold_json(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """The only hooks that are known to be pure are those with which torch stores tree specs."""
+    hooks = {
+        name: space.real_object(kwargs.pop(name))
+        for name in ("cls", "object_hook")
+        if name in kwargs
+    }
+    if any(
+        hook is not None and hook.__module__ != "torch.utils._pytree" for hook in hooks.values()
+    ):
         return DECLINED
-    return space.fold(space.real_object(function), args, kwargs)
+    convert = functools.partial(space.real_object(function), **hooks)
+    return space.fold(convert, args, kwargs, Folder(space, takes_classes=bool(hooks)))
 
 
-@function_rule("typing", "_tp_cache.<locals>.decorator.<locals>.inner", "get_origin", "get_args")
-def _evaluate_annotation(space: Space, function: Value, /, *args: Value) -> Value:
+def _evaluate_annotation(function: Value, space: Space, /, *args: Value) -> Value:
     return space.pinned(space.native(space.real_object(function), *space.real_object(args)))
+
+
+@function_rule(
+    "typing",
+    "_tp_cache.<locals>.decorator.<locals>.inner",
+    "get_origin",
+    "get_args",
+    "_GenericAlias.__or__",
+    "_GenericAlias.__ror__",
+)
+@function_rule("collections.abc", "_CallableGenericAlias.__new__")
+def _evaluate_in_typing(space: Space, function: Value, /, *args: Value) -> Value:
+    return _evaluate_annotation(function, space, *args)

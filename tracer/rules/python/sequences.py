@@ -89,7 +89,11 @@ def _sequence_rules(cls: type) -> None:
     @method(cls, "__mul__ __rmul__")
     def repeat(space: Space, sequence: Value, times: Value) -> Value:
         count = _repetitions(space, sequence, times)
-        return DECLINED if count is MISSING else _like(space, cls, space.native(operator.mul, space.contents(sequence), count))
+        return (
+            DECLINED
+            if count is MISSING
+            else _like(space, cls, space.native(operator.mul, space.contents(sequence), count))
+        )
 
 
 def _repetitions(space: Space, sequence: Value, times: Value) -> Any:
@@ -109,7 +113,11 @@ def _item_from_outside(space: Space, sequence: Obj, index: int) -> Value:
     """One item of a list, whose length and other items then need no facts."""
     source = sequence.source
     assert source is not None
-    if sequence.cls is not list or sequence.journal or not -len(source.real) <= index < len(source.real):
+    if (
+        sequence.cls is not list
+        or sequence.journal
+        or not -len(source.real) <= index < len(source.real)
+    ):
         return MISSING
     sequence.known = sequence.known or {}
     if index not in sequence.known:
@@ -262,7 +270,11 @@ RECIPES[torch.Size] = lambda _, made: (torch.Size, made.data)
 @family
 def _new_struct_sequence(real: Any) -> Any:
     owner = getattr(real, "__self__", None) if type(real) is types.BuiltinFunctionType else None
-    if not isinstance(owner, type) or real.__name__ != "__new__" or "n_sequence_fields" not in vars(owner):
+    if (
+        not isinstance(owner, type)
+        or real.__name__ != "__new__"
+        or "n_sequence_fields" not in vars(owner)
+    ):
         return None
 
     def new(space: Space, cls: Value, iterable: Value) -> Value:
@@ -272,7 +284,11 @@ def _new_struct_sequence(real: Any) -> Any:
         assert items is not None
         made = space.native(owner, items)
         value = space.new(owner, tuple(made))
-        value.members = {n: getattr(made, n) for n, d in vars(owner).items() if type(d) is types.MemberDescriptorType}
+        value.members = {
+            n: getattr(made, n)
+            for n, d in vars(owner).items()
+            if type(d) is types.MemberDescriptorType
+        }
         return value if len(items) == len(made) else DECLINED
 
     return new

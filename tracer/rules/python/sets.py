@@ -20,14 +20,21 @@ _SETS = (set, frozenset)
 @method(_SETS, "__contains__")
 def _contains(space: Space, members: Value, item: Value) -> Value:
     if space.type_of(item) is set:
-        return space.then(space.call(frozenset, (item,)), space.type_of(members).__contains__, members)  # type: ignore[attr-defined]
+        return space.then(
+            space.call(frozenset, (item,)), space.type_of(members).__contains__, members
+        )  # type: ignore[attr-defined]
     return _has(space, members, item)
 
 
 @keyed
 def _has(space: Space, members: Value, key: Value) -> bool:
     source = space.source_of(members)
-    if source is not None and members.data is None and members.journal is None and type(key) in (str, int):
+    if (
+        source is not None
+        and members.data is None
+        and members.journal is None
+        and type(key) in (str, int)
+    ):
         base = space.gate.constant(kinds.container_base(members.cls))
         answer: bool = kinds.container_base(members.cls).__contains__(source.real, key)  # type: ignore[union-attr]
         source.expect(f"{base}.__contains__({HOLE}, {space.gate.constant(key)})", "is", str(answer))
@@ -99,7 +106,9 @@ rule(set)(lambda space, iterable=(): _collect(space, set, iterable))
 
 @rule(frozenset)
 def _frozenset(space: Space, iterable: Value = ()) -> Value:
-    return iterable if space.type_of(iterable) is frozenset else _collect(space, frozenset, iterable)
+    return (
+        iterable if space.type_of(iterable) is frozenset else _collect(space, frozenset, iterable)
+    )
 
 
 @rule(frozenset.__new__)

@@ -24,18 +24,22 @@ class _EngineFolder(TreeFolder):
     def __init__(self, space: Space, opens_custom: bool = True) -> None:
         super().__init__(space, self._opens)
         self._opens_custom = opens_custom
-        self._registry = space.force(space.gate.constant_input(engine.SUPPORTED_NODES, "torch's pytree registry"))
+        self._registry = space.force(
+            space.gate.constant_input(engine.SUPPORTED_NODES, "torch's pytree registry")
+        )
         self.remember(engine._LEAF_SPEC, space.pinned(engine._LEAF_SPEC))
 
     def _opens(self, cls: Any) -> bool:
         key = collections.namedtuple if engine.is_namedtuple_class(cls) else cls
-        entry = self.space.get_key(self._registry, key)
+        entry = self.space.get_key(self._registry, self.space.key(self.space.pinned(key)))
         if entry is MISSING:
             return False
         is_built_in = key is not cls or cls in BUILT_IN_NODES or engine.is_structseq_class(cls)
         if is_built_in:
             self.space.expect_identity(entry)
-            is_built_in = all(each is None or each.__module__ in _TORCHS_MODULES for each in entry.real[1:])
+            is_built_in = all(
+                each is None or each.__module__ in _TORCHS_MODULES for each in entry.real[1:]
+            )
         if not is_built_in and self._opens_custom:
             raise NotStatic
         return is_built_in
@@ -49,7 +53,9 @@ class _EngineFolder(TreeFolder):
             return engine._LEAF_SPEC
         if cls is not engine.TreeSpec or depth > 100:
             raise NotStatic
-        kind, context, children = (space.force(space.call(getattr, (value, name))) for name in _FIELDS[:3])
+        kind, context, children = (
+            space.force(space.call(getattr, (value, name))) for name in _FIELDS[:3]
+        )
         if kind is None:
             return engine._LEAF_SPEC
         if not isinstance(kind, type):  # the function `namedtuple`, which stands for them all
@@ -59,7 +65,11 @@ class _EngineFolder(TreeFolder):
             raise NotStatic
         if cls not in BUILT_IN_NODES:
             self.check_constructor(cls)
-        return engine.TreeSpec(kind, Folder(space).to_real(context), [self.spec(c, depth + 1) for c in space.contents(children)])
+        return engine.TreeSpec(
+            kind,
+            Folder(space).to_real(context),
+            [self.spec(c, depth + 1) for c in space.contents(children)],
+        )
 
     def from_real(self, real: Any) -> Value:
         kind = type(real)
@@ -75,7 +85,9 @@ class _EngineFolder(TreeFolder):
         return made
 
 
-@function_rule(_MODULE, "tree_flatten", "tree_leaves", "tree_flatten_with_path", "tree_leaves_with_path")
+@function_rule(
+    _MODULE, "tree_flatten", "tree_leaves", "tree_flatten_with_path", "tree_leaves_with_path"
+)
 def _fold_flatten(space: Space, function: Value, tree: Value, is_leaf: Value = None) -> Value:
     if space.force(is_leaf) is not None:
         return DECLINED

@@ -15,7 +15,14 @@ from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
-BUILT_IN_NODES = (dict, list, tuple, collections.OrderedDict, collections.defaultdict, collections.deque)
+BUILT_IN_NODES = (
+    dict,
+    list,
+    tuple,
+    collections.OrderedDict,
+    collections.defaultdict,
+    collections.deque,
+)
 _MAX_DEPTH = 100  # deeper trees, and cyclic ones, are left to the polyfills
 
 
@@ -52,9 +59,15 @@ class TreeFolder(Folder):
         tree = space.force(tree)
         data = space.contents(tree)
         if issubclass(cls, dict):
-            real = cls(self.to_real(space.member(tree, "default_factory"))) if cls is collections.defaultdict else cls()
+            real = (
+                cls(self.to_real(space.member(tree, "default_factory")))
+                if cls is collections.defaultdict
+                else cls()
+            )
             for key, item in dict.items(data):
-                real[key if type(key) is str else self.to_real(key)] = self.skeleton(item, depth + 1)
+                real[key if type(key) is str else self.to_real(key)] = self.skeleton(
+                    item, depth + 1
+                )
             for key in data if cls is collections.OrderedDict else ():
                 real.move_to_end(self.to_real(key))
         else:
@@ -85,9 +98,18 @@ class TreeFolder(Folder):
                 raise NotStatic
             return
         new = space.force(space.lookup(cls, "__new__"))
-        function = space.source_of(space.member(new, "__func__")) if space.type_of(new) is staticmethod else None
-        is_generated = function is not None and function.real.__globals__.get("_tuple_new") is tuple.__new__
-        is_plain = space.lookup(cls, "__init__") is object.__init__ and space.lookup(type(cls), "__call__") is vars(type)["__call__"]
+        function = (
+            space.source_of(space.member(new, "__func__"))
+            if space.type_of(new) is staticmethod
+            else None
+        )
+        is_generated = (
+            function is not None and function.real.__globals__.get("_tuple_new") is tuple.__new__
+        )
+        is_plain = (
+            space.lookup(cls, "__init__") is object.__init__
+            and space.lookup(type(cls), "__call__") is vars(type)["__call__"]
+        )
         if not is_generated or not is_plain:
             raise NotStatic
         space.real_object(function)

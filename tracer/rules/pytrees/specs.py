@@ -10,8 +10,8 @@ import enum
 from typing import Any
 
 from optree import PyTreeSpec
-from polyfills.optree_c import layout
 
+from polyfills.optree_c import layout
 from tracer.guards.gate import HOLE
 from tracer.heap import kinds
 from tracer.heap.values import Obj, Value
@@ -33,7 +33,11 @@ def _holds_only_constants(state: Any) -> bool:
         kind, metadata = node[layout.KIND], node[layout.METADATA]
         if kind in layout.DICT_KINDS:
             metadata = (*layout.keys_of(node), metadata[0] if kind == layout.DEFAULTDICT else None)
-        if metadata is not None and not _is_constant(metadata) or not _is_constant(node[layout.ENTRIES]):
+        if (
+            metadata is not None
+            and not _is_constant(metadata)
+            or not _is_constant(node[layout.ENTRIES])
+        ):
             return False
     return True
 
@@ -46,7 +50,9 @@ class SameSpec:
         self._text = repr(spec.__getstate__())
 
     def __call__(self, other: PyTreeSpec) -> bool:
-        return other is self._spec or (other == self._spec and repr(other.__getstate__()) == self._text)
+        return other is self._spec or (
+            other == self._spec and repr(other.__getstate__()) == self._text
+        )
 
     def __repr__(self) -> str:
         return f"is_same_spec({self._spec})"
@@ -101,6 +107,22 @@ def _get_state(space: Space, spec: Value) -> Value:
 @rule(layout.build_spec)
 def _build_spec(space: Space, state: Value) -> Value:
     return space.new(PyTreeSpec, space.force(state))
+
+
+@rule(PyTreeSpec.__new__)
+def _new_spec(space: Space, cls: Value) -> Value:
+    return space.new(PyTreeSpec, ()) if space.force(cls) is PyTreeSpec else DECLINED
+
+
+@rule(vars(PyTreeSpec)["__setstate__"].__func__)
+def _set_state(space: Space, spec: Value, state: Value) -> Value:
+    """What `copy` does to a blank spec."""
+    spec = space.force(spec)
+    if spec.source is not None or spec.data != ():
+        return DECLINED
+    space.fold(layout.build_spec, (state,), {})  # for its errors
+    spec.data = space.force(state)
+    return None
 
 
 @rule(layout.is_rebuildable)

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from polyfills.registry import untraceable
 from torch.autograd.function import FunctionCtx
 
+from polyfills.registry import untraceable
 from tracer.errors import Recapture, Unsupported
 from tracer.guards.gate import Input
 from tracer.heap.values import MISSING, Obj, TensorValue, Value
@@ -66,14 +66,18 @@ def _apply_function(space: Space, cls: Value, /, *args: Value, **kwargs: Value) 
     return space.call(_apply, (cls, args))
 
 
-function_rule("torch.autograd.function", "Function.apply")(lambda space, _, /, *args, **kwargs: _apply_function(space, *args, **kwargs))
+function_rule("torch.autograd.function", "Function.apply")(
+    lambda space, _, /, *args, **kwargs: _apply_function(space, *args, **kwargs)
+)
 rule(vars(torch._C._FunctionBase)["apply"])(_apply_function)
 
 
 @indivisible
 def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
     ctx: Any = FunctionCtx()
-    ctx.needs_input_grad = tuple([isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args])
+    ctx.needs_input_grad = tuple(
+        [isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args]
+    )
     is_recorded = torch.is_grad_enabled() and True in ctx.needs_input_grad
     with torch.no_grad():
         if cls.setup_context is torch.autograd.Function.setup_context:
@@ -84,8 +88,14 @@ def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
         outputs = result if isinstance(result, tuple) else (result,)
         outputs = tuple([_as_output(each, args, is_recorded) for each in outputs])
     state = vars(ctx)
-    if "dirty_tensors" in state or cls.vjp is not torch.autograd.Function.vjp or type(result) not in (tuple, *map(type, outputs)):
-        untraceable("this autograd.Function marks tensors dirty, defines `vjp` or returns a tuple subclass")
+    if (
+        "dirty_tensors" in state
+        or cls.vjp is not torch.autograd.Function.vjp
+        or type(result) not in (tuple, *map(type, outputs))
+    ):
+        untraceable(
+            "this autograd.Function marks tensors dirty, defines `vjp` or returns a tuple subclass"
+        )
     if is_recorded:
         saved, constant = state.pop("to_save", ()), state.pop("non_differentiable", ())
         materialize = state.pop("materialize_grads", True)
@@ -101,7 +111,13 @@ def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
 def _as_output(output: Any, args: tuple[Any, ...], is_recorded: bool) -> Any:
     for arg in args:
         if output is arg and isinstance(arg, torch.Tensor):
-            return _alias(arg) if is_recorded else arg.detach() if arg.requires_grad else arg.view_as(arg)
+            return (
+                _alias(arg)
+                if is_recorded
+                else arg.detach()
+                if arg.requires_grad
+                else arg.view_as(arg)
+            )
     return output
 
 
@@ -121,7 +137,9 @@ def _backend_traces(space: Space) -> bool:
     return space.graph.backend_traces
 
 
-def _trace_backward(cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[Any, ...], materialize: bool) -> Any:
+def _trace_backward(
+    cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[Any, ...], materialize: bool
+) -> Any:
     if not materialize:
         untraceable("a fused backward pass always materializes gradients")
 
@@ -153,8 +171,12 @@ def _check_reads(space: Space) -> None:
         if owner.source is None or type(key) is not str or key.startswith("__"):
             continue
         is_torchs = owner.source.is_constant and str(owner.source.path).startswith("vars(torch")
-        found = space.get_key(owner, key) if issubclass(owner.cls, dict) else space.member(owner, key)
-        is_data = found is not MISSING and not callable(found.real if type(found) is Input else found)
+        found = (
+            space.get_key(owner, key) if issubclass(owner.cls, dict) else space.member(owner, key)
+        )
+        is_data = found is not MISSING and not callable(
+            found.real if type(found) is Input else found
+        )
         if is_data and not is_torchs and not issubclass(space.type_of(found), type(torch)):
             raise Unsupported(
                 f"`backward` reads `{key}`, which could change between forward and backward",
@@ -165,7 +187,9 @@ def _check_reads(space: Space) -> None:
 _precomputed: contextvars.ContextVar[Any] = contextvars.ContextVar("precomputed")
 
 
-def _attacher(name: str, backward: Callable[..., Any], constant: list[int], materialize: bool, gives_ctx: bool) -> Callable[..., Any]:
+def _attacher(
+    name: str, backward: Callable[..., Any], constant: list[int], materialize: bool, gives_ctx: bool
+) -> Callable[..., Any]:
     """A graph operation that gives outputs, which are already computed, a `backward`."""
 
     def forward(ctx: Any, *args: Any) -> Any:
@@ -176,7 +200,11 @@ def _attacher(name: str, backward: Callable[..., Any], constant: list[int], mate
         ctx.set_materialize_grads(materialize)
         return outputs
 
-    function: Any = type(name, (torch.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)})
+    function: Any = type(
+        name,
+        (torch.autograd.Function,),
+        {"forward": staticmethod(forward), "backward": staticmethod(backward)},
+    )
 
     def attach_backward(args: Any, outputs: Any, saved: Any) -> tuple[Any, ...]:
         made: list[Any] = []
@@ -189,7 +217,9 @@ def _attacher(name: str, backward: Callable[..., Any], constant: list[int], mate
     return attach_backward
 
 
-def _traced_backward(module: Any, is_tensor: list[bool], has_grad: tuple[bool, ...]) -> Callable[..., Any]:
+def _traced_backward(
+    module: Any, is_tensor: list[bool], has_grad: tuple[bool, ...]
+) -> Callable[..., Any]:
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         given = [grad for grad, keep in zip(grads, is_tensor, strict=True) if keep]
         results = iter(module(*given, *ctx.saved_tensors))
@@ -199,39 +229,78 @@ def _traced_backward(module: Any, is_tensor: list[bool], has_grad: tuple[bool, .
 
 
 @intrinsic
-def _attach(space: Space, cls: Any, state: Value, args: Value, outputs: Value, saved: Value, constant: Value, materialize: Value, traced: Value) -> None:
+def _attach(
+    space: Space,
+    cls: Any,
+    state: Value,
+    args: Value,
+    outputs: Value,
+    saved: Value,
+    constant: Value,
+    materialize: Value,
+    traced: Value,
+) -> None:
     graph, cls = space.graph, space.force(cls)
-    args, outputs, saved, constant = ([*map(space.force, space.force(each))] for each in (args, outputs, saved, constant))
-    if any(issubclass(space.type_of(each), torch.Tensor) and type(each) is not TensorValue for each in args + outputs):
+    args, outputs, saved, constant = (
+        [*map(space.force, space.force(each))] for each in (args, outputs, saved, constant)
+    )
+    if any(
+        issubclass(space.type_of(each), torch.Tensor) and type(each) is not TensorValue
+        for each in args + outputs
+    ):
         raise Unsupported("an autograd.Function is given a tensor subclass")
-    started = next(frame.born for frame in reversed(space.frames) if frame.program.code.co_name == "_apply")
+    started = next(
+        frame.born for frame in reversed(space.frames) if frame.program.code.co_name == "_apply"
+    )
     tensors = [each for each in outputs if type(each) is TensorValue]
     if any(each.born < started for each in tensors) or len(set(tensors)) < len(tensors):
-        raise Unsupported("an autograd.Function returns a tensor twice, or one that it did not make")
+        raise Unsupported(
+            "an autograd.Function returns a tensor twice, or one that it did not make"
+        )
 
     def nodes(values: list[Value]) -> tuple[Any, ...]:
         return tuple(graph.node(each) if type(each) is TensorValue else None for each in values)
 
     if traced is None:
         space.check_barrier(None)
-        graph.require_autograd(next(each for each in args if type(each) is TensorValue), "a `backward` in Python")
+        graph.require_autograd(
+            next(each for each in args if type(each) is TensorValue), "a `backward` in Python"
+        )
         backward, saved_nodes = lambda ctx, *grads: cls.backward(ctx, *grads), nodes(saved)
     else:
         region, has_grad = traced
         saved_nodes = tuple(region.data.lifted)
         if any(node not in graph.metas for node in saved_nodes):
             raise Unsupported("`backward` uses a size that changes between calls")
-        backward = _traced_backward(region.data.module(), [type(each) is TensorValue for each in outputs], has_grad)
-    positions = [position for position, each in enumerate(outputs) if any(each is c for c in constant)]
-    attach = _attacher(cls.__name__, backward, positions, space.concrete(materialize), traced is None)
-    node = graph.emit("call_function", attach, (nodes(args), nodes(outputs), saved_nodes), None, cls.__name__.lower())
+        backward = _traced_backward(
+            region.data.module(), [type(each) is TensorValue for each in outputs], has_grad
+        )
+    positions = [
+        position for position, each in enumerate(outputs) if any(each is c for c in constant)
+    ]
+    attach = _attacher(
+        cls.__name__, backward, positions, space.concrete(materialize), traced is None
+    )
+    node = graph.emit(
+        "call_function",
+        attach,
+        (nodes(args), nodes(outputs), saved_nodes),
+        None,
+        cls.__name__.lower(),
+    )
     for position, tensor in enumerate(outputs):
         if type(tensor) is TensorValue:
-            is_differentiable = position not in positions and (tensor.meta.dtype.is_floating_point or tensor.meta.dtype.is_complex)
+            is_differentiable = position not in positions and (
+                tensor.meta.dtype.is_floating_point or tensor.meta.dtype.is_complex
+            )
             tensor.node = graph.region.call(operator.getitem, node, position)
-            tensor.meta = graph.metas[tensor.node] = graph.fakes.with_grad(tensor.meta, is_differentiable)
+            tensor.meta = graph.metas[tensor.node] = graph.fakes.with_grad(
+                tensor.meta, is_differentiable
+            )
     if traced is None and space.length(state):
-        ctx = TensorValue(FunctionCtx, space.step)  # not a tensor, but it leaves the graph as one does
+        ctx = TensorValue(
+            FunctionCtx, space.step
+        )  # not a tensor, but it leaves the graph as one does
         ctx.node = graph.region.call(operator.getitem, node, len(outputs))
         space.add_effect(_fill_context, ctx, state)
 

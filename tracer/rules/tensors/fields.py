@@ -44,8 +44,12 @@ def _shape(space: Space, meta: Meta) -> Value:
 
 _field(rulebook.GETTERS, "shape")(lambda space, tensor, _: _shape(space, space.graph.meta(tensor)))
 _field(rulebook.GETTERS, "ndim")(lambda space, tensor, _: len(space.graph.meta(tensor).shape))
-_field(rulebook.GETTERS, "dtype device requires_grad")(lambda space, tensor, name: getattr(space.graph.meta(tensor), name))
-_field(rulebook.GETTERS, _FROM_FAKES)(lambda space, tensor, name: record(space, getattr, "getattr", (tensor, name), {}))
+_field(rulebook.GETTERS, "dtype device requires_grad")(
+    lambda space, tensor, name: getattr(space.graph.meta(tensor), name)
+)
+_field(rulebook.GETTERS, _FROM_FAKES)(
+    lambda space, tensor, name: record(space, getattr, "getattr", (tensor, name), {})
+)
 _field(rulebook.GETTERS, "data")(
     lambda space, tensor, _: record(space, torch._C._autograd._get_data_attr, "data", (tensor,), {})  # type: ignore[attr-defined]
 )

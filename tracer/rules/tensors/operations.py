@@ -21,9 +21,19 @@ from tracer.space.rulebook import DECLINED, family, function_rule, rule
 from tracer.space.space import Space
 
 TensorBase = torch._C.TensorBase
-_NAMESPACES = (torch._C._VariableFunctions, torch._C._nn, torch._C._fft, torch._C._linalg, torch._C._special)  # type: ignore[attr-defined]
-_READS_VALUES = frozenset("item tolist numpy __bool__ __int__ __float__ __index__ __complex__".split())
-_CHANGES_STORAGE = frozenset("set_ resize_ resize_as_ as_subclass detach_ share_memory_ record_stream pin_memory".split())
+_NAMESPACES = (
+    torch._C._VariableFunctions,
+    torch._C._nn,
+    torch._C._fft,
+    torch._C._linalg,
+    torch._C._special,
+)  # type: ignore[attr-defined]
+_READS_VALUES = frozenset(
+    "item tolist numpy __bool__ __int__ __float__ __index__ __complex__".split()
+)
+_CHANGES_STORAGE = frozenset(
+    "set_ resize_ resize_as_ as_subclass detach_ share_memory_ record_stream pin_memory".split()
+)
 _OPERANDS = numbers.NUMBERS | {TensorValue, complex}
 _BINARY_METHODS = frozenset(
     f"__{prefix}{name}__"
@@ -32,7 +42,9 @@ _BINARY_METHODS = frozenset(
 )
 
 
-def record(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+def record(
+    space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
     """Add one operation to the graph. If `target` is None, it is the method `name`."""
     if kwargs or Sym in map(type, map(space.force, args)) or name.startswith("_foreach"):
         rewritten = scalars.rewrite(space, target, name, args, kwargs)
@@ -88,7 +100,11 @@ def _rule_for_method(name: str) -> rulebook.Rule | None:
     def binary(space: Space, tensor: Value, other: Value) -> Value:
         cls = space.type_of(other)
         is_operand = issubclass(cls, (int, float, complex, torch.Tensor))
-        if is_operand or space.lookup(cls, "__array__") is not MISSING or _overrides_torch(space, cls):
+        if (
+            is_operand
+            or space.lookup(cls, "__array__") is not MISSING
+            or _overrides_torch(space, cls)
+        ):
             return call(space, tensor, other)
         return NotImplemented
 
@@ -113,14 +129,20 @@ def _torch_operations(real: Any) -> rulebook.Rule | None:
 
 
 @function_rule("torch._library.custom_ops", "CustomOpDef.__call__")
-def _call_custom_op(space: Space, function: Value, definition: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _call_custom_op(
+    space: Space, function: Value, definition: Value, /, *args: Value, **kwargs: Value
+) -> Value:
     return space.call(space.call(getattr, (definition, "_opoverload")), args, kwargs)
 
 
 def _apply_operator(space: Space, function: Any, left: Value, right: Value) -> Value:
     """An operator on a tensor and a tensor or a number, as one node."""
     is_forward = type(left) is TensorValue
-    if type(left) not in _OPERANDS or type(right) not in _OPERANDS or not (is_forward or function in _COMMUTING):
+    if (
+        type(left) not in _OPERANDS
+        or type(right) not in _OPERANDS
+        or not (is_forward or function in _COMMUTING)
+    ):
         return DECLINED
     if not is_forward:
         left, right = right, left
@@ -128,8 +150,14 @@ def _apply_operator(space: Space, function: Any, left: Value, right: Value) -> V
     if key not in space.notes:
         method = space.lookup(left.cls, f"__{function.__name__.strip('_')}__")
         is_in_c = not isinstance(method, Obj) and method is not MISSING
-        space.notes[key] = is_in_c or (method is not MISSING and method.source.real.__globals__["__name__"] == "torch._tensor")
-    return record(space, function, function.__name__, (left, right), {}) if space.notes[key] else DECLINED
+        space.notes[key] = is_in_c or (
+            method is not MISSING and method.source.real.__globals__["__name__"] == "torch._tensor"
+        )
+    return (
+        record(space, function, function.__name__, (left, right), {})
+        if space.notes[key]
+        else DECLINED
+    )
 
 
 _COMMUTING = frozenset({operator.add, operator.mul})
@@ -163,24 +191,42 @@ def _any_has_torch_function(space: Space, values: Value) -> Value:
 def _legacy_constructor(dtype: torch.dtype | None, space: Space, data: Value) -> Value:
     if space.type_of(data) is not list:
         return DECLINED
-    return record(space, torch.tensor, "tensor", (data,), {"dtype": dtype or torch.get_default_dtype()})
+    return record(
+        space, torch.tensor, "tensor", (data,), {"dtype": dtype or torch.get_default_dtype()}
+    )
 
 
-for _cls in (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor):
+for _cls in (
+    torch.Tensor,
+    torch.FloatTensor,
+    torch.DoubleTensor,
+    torch.LongTensor,
+    torch.IntTensor,
+    torch.BoolTensor,
+):
     rule(_cls)(functools.partial(_legacy_constructor, None if _cls is torch.Tensor else _cls.dtype))  # type: ignore[arg-type]
 
-function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__", "Tensor.__contains__")(
-    _refuse("Python reads the values in a tensor", "Return the tensor, and read it outside.")
-)
+function_rule(
+    "torch._tensor",
+    "Tensor.__repr__",
+    "Tensor.__format__",
+    "Tensor.__array__",
+    "Tensor.__contains__",
+)(_refuse("Python reads the values in a tensor", "Return the tensor, and read it outside."))
 function_rule("torch._tensor", "Tensor.backward")(
-    _refuse("`backward` is called", "Return the loss and call `backward` outside, or use torch.func.grad.")
+    _refuse(
+        "`backward` is called",
+        "Return the loss and call `backward` outside, or use torch.func.grad.",
+    )
 )
 function_rule("torch._tensor", "Tensor.__deepcopy__", "Tensor.__reduce_ex__")(
     _refuse("a tensor is copied by the `copy` module", "Use `clone`.")
 )
 
 
-@function_rule("torch._ops", "_Ops.__getattr__", "_OpNamespace.__getattr__", "OpOverloadPacket.__getattr__")
+@function_rule(
+    "torch._ops", "_Ops.__getattr__", "_OpNamespace.__getattr__", "OpOverloadPacket.__getattr__"
+)
 def _load_operator(space: Space, function: Value, owner: Value, name: Value) -> Value:
     """Torch looks an operator up once, and then keeps it as an attribute."""
     space.native(getattr, space.force(owner), space.force(name))

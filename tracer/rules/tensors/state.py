@@ -28,7 +28,16 @@ _FOLLOW_THE_MODES = (
     _C._len_torch_dispatch_stack,
     _C._functorch.maybe_current_level,
 )
-_REPORTING_PREFIXES = ("_get_", "_is_", "is_", "get_", "_has_", "_len_", "_cuda_getDeviceCount", "_accelerator_getAccelerator")
+_REPORTING_PREFIXES = (
+    "_get_",
+    "_is_",
+    "is_",
+    "get_",
+    "_has_",
+    "_len_",
+    "_cuda_getDeviceCount",
+    "_accelerator_getAccelerator",
+)
 _REPORTING_MODULES = ("torch", "torch._C", "torch._C._autograd", "torch._C._nn", "torch._C._cpu")
 
 
@@ -61,7 +70,14 @@ def _reporting_functions(real: Any) -> rulebook.Rule | None:
     return report
 
 
-@function_rule("torch.cuda", "is_available", "device_count", "is_bf16_supported", "get_device_capability", "is_current_stream_capturing")
+@function_rule(
+    "torch.cuda",
+    "is_available",
+    "device_count",
+    "is_bf16_supported",
+    "get_device_capability",
+    "is_current_stream_capturing",
+)
 @function_rule("torch.accelerator", "is_available", "current_accelerator")
 @function_rule("torch.distributed", "is_available")
 @function_rule("torch", "get_default_device")
@@ -99,7 +115,9 @@ def _nest(space: Space, change: int) -> int:
 def _commit_nesting(space: Space) -> None:
     change = space.notes[autocast_depth] - autocast_depth()
     for _ in range(abs(change)):
-        space.add_effect(torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)
+        space.add_effect(
+            torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting
+        )
 
 
 @rule(torch.clear_autocast_cache)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -21,7 +20,9 @@ from tracer.space.space import Space
 _functorch: Any = torch._C._functorch
 
 
-def _open(space: Space, enter: Any, args: tuple[Value, ...], leave: Callable[[Any], Any], wraps: bool) -> tuple[Any, Any]:
+def _open(
+    space: Space, enter: Any, args: tuple[Value, ...], leave: Callable[[Any], Any], wraps: bool
+) -> tuple[Any, Any]:
     """Enter a level for real and in the graph. Gives what `enter` returned, and its node."""
     graph = space.graph
     graph.modes.expect_same_state()
@@ -40,7 +41,9 @@ def _close(space: Space, leave: Any, *args: Any) -> Value:
 
 
 def _transform(name: str) -> None:
-    enter, leave = (getattr(_functorch, f"_{name}_{way}_nesting") for way in ("increment", "decrement"))
+    enter, leave = (
+        getattr(_functorch, f"_{name}_{way}_nesting") for way in ("increment", "decrement")
+    )
     rule(enter)(lambda space, *args: _open(space, enter, args, lambda _: leave(), wraps=True)[0])
     rule(leave)(lambda space: _close(space, leave))
 
@@ -75,7 +78,9 @@ def _use_dual(space: Space, /, *args: Value, **kwargs: Value) -> Value:
 @function_rule("torch.autograd.grad_mode", "inference_mode.__enter__")
 def _enter_inference_mode(space: Space, function: Value, manager: Value) -> Value:
     mode = space.call(getattr, (manager, "mode"))
-    _, node = _open(space, grad_mode._enter_inference_mode, (mode,), grad_mode._exit_inference_mode, wraps=False)
+    _, node = _open(
+        space, grad_mode._enter_inference_mode, (mode,), grad_mode._exit_inference_mode, wraps=False
+    )
     space.notes[grad_mode, space.force(manager)] = node
     return None
 
@@ -89,16 +94,22 @@ def _exit_inference_mode(space: Space, function: Value, manager: Value, *error: 
 
 
 @function_rule("torch.autograd", "grad")
-def _grad(space: Space, function: Value, outputs: Value, inputs: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _grad(
+    space: Space, function: Value, outputs: Value, inputs: Value, /, *args: Value, **kwargs: Value
+) -> Value:
     inputs = space.force(inputs)
     tensors = [inputs] if type(inputs) is TensorValue else map(space.force, space.contents(inputs))
     if not all(type(each) is TensorValue and each.meta and each.meta.is_unique for each in tensors):
-        raise Unsupported("`torch.autograd.grad` is called outside a transform", "Use torch.func.grad.")
+        raise Unsupported(
+            "`torch.autograd.grad` is called outside a transform", "Use torch.func.grad."
+        )
     return record(space, space.real_object(function), "grad", (outputs, inputs, *args), kwargs)
 
 
 @function_rule("torch._functorch.vmap", "doesnt_support_saved_tensors_hooks.<locals>.fn")
-def _without_saved_tensor_hooks(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _without_saved_tensor_hooks(
+    space: Space, function: Value, /, *args: Value, **kwargs: Value
+) -> Value:
     hooks = probe(space, torch._C._autograd._top_saved_tensors_default_hooks, (False,), {})
     if space.force(hooks) is not None:
         return DECLINED
@@ -112,6 +123,14 @@ def _load_once(space: Space, function: Value) -> None:
     space.real_object(function)()
 
 
+def _nothing_to_do() -> Iterator[None]:
+    yield
+
+
 # Neither compiled autograd nor torch.export is tracing, since no mode of theirs is active.
-function_rule("torch._dynamo.compiled_autograd", "_disable")(lambda space, _: space.call(contextlib.nullcontext, ()))
-function_rule("torch._export.utils", "_maybe_find_pre_dispatch_tf_mode_for_export")(lambda space, _: None)
+function_rule("torch._dynamo.compiled_autograd", "_disable")(
+    lambda space, _: space.call(_nothing_to_do, ())
+)
+function_rule("torch._export.utils", "_maybe_find_pre_dispatch_tf_mode_for_export")(
+    lambda space, _: None
+)

@@ -1,0 +1,102 @@
+"""`str`, `repr` and `format`, and joining their results."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from tracer.heap import kinds
+from tracer.heap.values import MISSING, Bound, Deferred, Obj, Sym, TensorValue, Value
+from tracer.lowering import steps
+from tracer.rules.python.conversions import checked
+from tracer.space.rulebook import DECLINED, method, rule
+from tracer.space.space import Space
+
+
+def _text(space: Space, function: Any, name: str, value: Value, *rest: Value) -> Value:
+    value, rest = space.force(value), tuple(map(space.concrete, rest))
+    kind = type(value)
+    if kind in kinds.SCALARS:
+        return space.native(function, value, *rest)
+    if kind is Sym:
+        space.native(function, value.source.real, *rest)  # a bad format raises now
+        return Deferred(space.step, function, (value, *rest), None)
+    if kind is Deferred and function is not repr and not any(rest):
+        return value
+    if kind is TensorValue and (not any(rest) or _formats_as_number(space, value, *rest)):
+        return Deferred(space.step, function, (value, *rest), "Python reads the text of a tensor")
+    result = space.call_special(value, name, *rest)
+    return checked(space, result, str, f"{name} returned non-string (type {{}})")
+
+
+def _formats_as_number(space: Space, tensor: TensorValue, spec: str) -> bool:
+    meta = space.graph.meta(tensor)
+    if meta.shape or not meta.dtype.is_floating_point or tensor.cls.__name__ != "Tensor":
+        return False
+    space.native(format, 0.0, spec)
+    return True
+
+
+rule(repr)(lambda space, value: _text(space, repr, "__repr__", value))
+rule(format)(lambda space, value, spec="": _text(space, format, "__format__", value, spec))
+rule(ascii)(lambda space, value: space.then(space.call(repr, (value,)), _escape))
+rule(object.__str__)(lambda space, value: space.call(repr, (value,)))
+
+
+@rule(str)
+def _str(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+    if len(args) != 1 or kwargs:
+        return space.fold(str, args, kwargs)
+    return _text(space, str, "__str__", args[0])
+
+
+def _escape(text: str) -> str:
+    return text.encode("ascii", "backslashreplace").decode()
+
+
+@rule(object.__format__)
+def _default_format(space: Space, value: Value, spec: Value) -> Value:
+    if space.force(spec):
+        raise space.type_error("unsupported format string passed to {}.__format__", value)
+    return _str(space, value)
+
+
+@method((object, types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type), "__repr__")
+def _default_repr(space: Space, value: Value) -> Value:
+    """Names and addresses, read anew in each call."""
+    slot = kinds.find_in_mro(space.type_of(value), "__repr__", kinds.METHOD_DESCRIPTORS)
+    source = space.source_of(value)
+    if source is None and isinstance(value, (Obj, Bound)):
+        return Deferred(space.step, slot, (value,), "Python reads the address of an object")
+    source = source or space.gate.constant_input(value)
+    return space.gate.derive(
+        slot(source.real), f"{space.gate.constant(slot)}({space.gate.name(source)})"
+    )
+
+
+@rule(steps.concatenate)
+def _concatenate(space: Space, *parts: Value) -> Value:
+    joined = concatenated(space, parts)
+    if joined is not DECLINED:
+        return joined
+    return "".join([space.contents(space.force(part)) for part in parts])
+
+
+def concatenated(space: Space, parts: Sequence[Value]) -> Value:
+    """The parts joined, if one of them is deferred and all are strings. Otherwise DECLINED."""
+    if Deferred not in map(type, parts) or any(space.type_of(part) is not str for part in parts):
+        return DECLINED
+    return Deferred(space.step, steps.concatenate, tuple(parts), None)
+
+
+@method(str, "join")
+def _join(space: Space, separator: Value, parts: Value) -> Value:
+    if space.type_of(parts) not in (list, tuple):
+        return (
+            space.then(space.call(list, (parts,)), str.join, separator)
+            if space.lookup(space.type_of(parts), "__iter__") is not MISSING
+            else DECLINED
+        )
+    items = space.contents(space.force(parts))
+    return concatenated(space, [each for item in items for each in (separator, item)][1:])
