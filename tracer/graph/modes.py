@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from tracer.errors import GiveUp, Unsupported
@@ -71,6 +72,7 @@ class Modes:
         self.had_levels = False
         self.key: object = ()
         self.wraps_tensors = False
+        self.has_outer_dual_level = forward_ad._current_level >= 0
         self._is_guarded = False
 
     def expect_same_state(self) -> None:
@@ -87,6 +89,7 @@ class Modes:
             "is",
             str(torch.is_inference_mode_enabled()),
         )
+        gate.expect(f"{gate.constant(forward_ad)}._current_level", "==", str(forward_ad._current_level))
         devices = default_devices()
         if devices:
             gate.expect(f"{gate.constant(default_devices)}()", "==", gate.constant(devices))
@@ -149,7 +152,7 @@ def recover(initial: Settings, had_levels: bool) -> None:
     """Put the modes back after a graph has raised half way."""
     if had_levels:
         _functorch.pop_dynamic_layer_stack_and_undo_to_depth(0)
-        if torch.autograd.forward_ad._current_level < 0:
+        if forward_ad._current_level < 0:
             with contextlib.suppress(RuntimeError):  # no level was open
                 torch._C._exit_dual_level(0)
     apply(initial)

@@ -140,6 +140,8 @@ class Recorder:
             meta = self.meta(tensor)
             tensor.node = self.inputs.add_tensor(tensor)
             self.metas[tensor.node] = meta
+            if self.modes.has_outer_dual_level:
+                self.require_autograd(tensor, "forward-mode AD around a compiled function")
         node: fx.Node = tensor.node
         if node.graph is self.region.graph:
             return node

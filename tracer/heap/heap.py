@@ -252,15 +252,16 @@ class Heap(Outside):
         if base is collections.deque:
             return base(items, self.concrete(self.member(container, "maxlen")))
         if base in (set, frozenset):
-            return self._read_set(base, real, [self.key(item) for item in items])
+            return self._read_set(container, base, [self.key(item) for item in items])
         return base(items)
 
-    def _read_set(self, base: type[Any], real: Any, keys: list[Value]) -> Any:
-        if any(isinstance(key, Obj) for key in keys):
-            return base(keys)  # in an order that depends on addresses
-        copy = base.copy(real) if all(type(key) in kinds.ATOMS for key in keys) else base(keys)
-        if list(copy) != keys:
-            raise Unsupported("the order of this set depends on its history, which cannot be read")
+    def _read_set(self, members: Obj, base: type[Any], keys: list[Value]) -> Any:
+        """A set's order depends on its history. If a copy's differs, `known` has the true one."""
+        assert members.source is not None
+        real = members.source.real
+        copy = base(real) if all(map(operator.is_, keys, base.__iter__(real))) else base(keys)
+        if not all(map(operator.is_, copy, keys)):
+            members.known = dict.fromkeys(keys)
         return copy
 
     def _read_mapping(self, mapping: Obj, base: type[Any], source: Input) -> Any:
@@ -345,7 +346,7 @@ class Heap(Outside):
             self.reads.append((mapping, key))
         if mapping.data is not None:
             return mapping.data.get(key, MISSING)
-        if type(key) is not str and not _is_simple_key(key):
+        if type(key) is not str and not is_simple_key(key):
             return self.contents(mapping).get(key, MISSING)
         known, source = mapping.known, mapping.source
         if known is None:
@@ -372,7 +373,7 @@ class Heap(Outside):
         return found
 
     def store_key(self, mapping: Obj, key: Value, value: Value) -> None:
-        if mapping.data is None and not _is_simple_key(key):
+        if mapping.data is None and not is_simple_key(key):
             self.contents(mapping)
         self._record(mapping, "__setitem__", (key, value), key)
         self._update(mapping, key, value)
@@ -473,11 +474,11 @@ def _entries(target: Obj) -> Any:
     return target.journal.entries.values()
 
 
-def _is_simple_key(key: Value) -> bool:
+def is_simple_key(key: Value) -> bool:
     """Whether generated code can name `key`, and a real dict can look it up."""
     kind = type(key)
     if kind is tuple:
-        return Obj not in map(type, key) and all(map(_is_simple_key, key))
+        return Obj not in map(type, key) and all(map(is_simple_key, key))
     if kind is Obj:  # a function that is defined once
         return (
             key.cls is types.FunctionType and key.source and "<" not in key.source.real.__qualname__

@@ -63,7 +63,9 @@ class Backend:
     def _compiler(self) -> Compiler:
         mode, options, dynamic = self._settings
         if self._backend == "inductor":
-            return torch._TorchCompileInductorWrapper(mode, options, dynamic)
+            inductor = torch._TorchCompileInductorWrapper(mode, options, dynamic)
+            inductor.config.setdefault("fallback_random", True)  # draw what plain Python draws
+            return inductor
         if isinstance(self._backend, str):
             return torch._TorchCompileWrapper(self._backend, mode, options, dynamic)
         given = {"mode": mode, "options": options}
@@ -130,12 +132,14 @@ class Backend:
 
         mode = FakeTensorMode(shape_env=graph.symbols.shape_env, static_shapes=True)
         examples = [argument.example for argument in graph.inputs.arguments]
-        for node, _, example in graph.inputs.arguments if graph.symbols.inputs else ():
+        fakes = []  # the mode's memo holds them weakly
+        for node, _, example in graph.inputs.arguments if self.traces or graph.symbols.inputs else ():
             meta = graph.metas.get(node)
             if meta is not None and torch.SymInt in map(type, meta.shape):
-                fake = make_fake(mode, meta, example.is_leaf)
-                mode.fake_tensor_converter.set_tensor_memo(example, fake)
-                node.meta["backend_value"] = fake  # the memo holds it weakly
+                fakes.append(make_fake(mode, meta, example.is_leaf))
+                mode.fake_tensor_converter.set_tensor_memo(example, fakes[-1])
+            elif meta is not None:
+                fakes.append(mode.from_tensor(example, static_shapes=True))
         annotate(graph)
         with tracing(TracingContext(mode)), torch.random.fork_rng(devices=[]):
             return self._compiler(module, examples)

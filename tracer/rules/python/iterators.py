@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 import types
 from collections.abc import Callable, Iterator
@@ -35,7 +36,7 @@ def _iterates(cls: type, name: str) -> None:
     method(cls, name)(lambda space, container: cursor(space, maker, container))
 
 
-for _cls in (*kinds.CONTAINERS, str, bytes, range):
+for _cls in (list, tuple, dict, collections.OrderedDict, collections.deque, str, bytes, range):
     for _name in {"__iter__", "__reversed__"}.intersection(vars(_cls)):
         _iterates(_cls, _name)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from tracer.errors import Unsupported
 from tracer.guards.gate import HOLE
 from tracer.heap import kinds
+from tracer.heap.heap import is_simple_key
 from tracer.heap.values import Obj, Value
 from tracer.rules.python.instances import allocate
-from tracer.rules.python.iterators import drain
+from tracer.rules.python.iterators import cursor, drain
 from tracer.rules.python.keys import keyed
 from tracer.space.rulebook import DECLINED, method, rule
 from tracer.space.space import Space
@@ -33,13 +35,26 @@ def _has(space: Space, members: Value, key: Value) -> bool:
         source is not None
         and members.data is None
         and members.journal is None
-        and type(key) in (str, int)
+        and type(key) is not Obj
+        and is_simple_key(key)
     ):
         base = space.gate.constant(kinds.container_base(members.cls))
         answer: bool = kinds.container_base(members.cls).__contains__(source.real, key)  # type: ignore[union-attr]
         source.expect(f"{base}.__contains__({HOLE}, {space.gate.constant(key)})", "is", str(answer))
         return answer
     return key in space.contents(members)
+
+
+@method(_SETS, "__iter__")
+def _iterate(space: Space, members: Value) -> Value:
+    data = space.contents(members)
+    if not isinstance(members, Obj) or members.known is None:
+        return cursor(space, type(data).__iter__, members)
+    if members.journal is not None:
+        raise Unsupported("a changed set is iterated, in an order that depends on its history")
+    iterator = cursor(space, type(data).__iter__, members)
+    iterator.data = iter(members.known)
+    return iterator
 
 
 @method(set, "add")

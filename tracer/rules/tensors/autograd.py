@@ -144,17 +144,17 @@ def _trace_backward(
         untraceable("a fused backward pass always materializes gradients")
 
     def backward(*grads: Any) -> tuple[Any, ...]:
+        _watch_reads()
         results = cls.backward(ctx, *grads)
+        _check_reads()
         results = results if isinstance(results, tuple) else (results,)
         if len(results) < len(args):
             untraceable("`backward` returns too few gradients")
         return results[: len(args)]
 
-    _watch_reads()
     with torch.no_grad():
         grads = [each if isinstance(each, torch.Tensor) else None for each in outputs]
         region, results, _ = control_flow.subgraph(backward, tuple(grads), False)
-    _check_reads()
     return region, tuple([each is not None for each in results])
 
 
