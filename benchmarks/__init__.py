@@ -1,0 +1,1 @@
+"""Times polytrace beside torch.compile. Run `python -m benchmarks --help`."""

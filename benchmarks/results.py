@@ -1,0 +1,52 @@
+"""Measures, their targets, and the rows that are judged by them."""
+
+import dataclasses
+import statistics
+from collections.abc import Iterable
+
+from benchmarks.forking import ChildFailure
+
+Figure = float | ChildFailure
+
+
+@dataclasses.dataclass(frozen=True)
+class Measure:
+    title: str
+    mean_target: float | None = None
+    """For the geometric mean of the rows' ratios."""
+    columns: tuple[str, str] = ("polytrace", "torch.compile")
+    unit: str = "s"
+    is_growth: bool = False
+    """Whether a ratio says how a cost of ours grows, so that targets are upper bounds."""
+
+    def meets(self, ratio: float, target: float) -> bool:
+        return ratio <= target if self.is_growth else ratio >= target
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    measure: Measure
+    name: str
+    first: Figure
+    second: Figure
+    target: float | None = None
+    note: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        """The second figure over the first, if both contenders gave the right answer."""
+        if isinstance(self.first, ChildFailure) or isinstance(self.second, ChildFailure):
+            return None
+        return self.second / self.first
+
+
+def by_measure(rows: Iterable[Row]) -> dict[Measure, list[Row]]:
+    groups: dict[Measure, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row.measure, []).append(row)
+    return dict(sorted(groups.items(), key=lambda group: group[0].title))
+
+
+def mean_ratio(rows: Iterable[Row]) -> float | None:
+    ratios = [row.ratio for row in rows if row.ratio is not None]
+    return statistics.geometric_mean(ratios) if ratios else None

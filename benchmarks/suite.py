@@ -1,0 +1,174 @@
+"""Which programs are raced under which measure, and the target of each."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from benchmarks.programs import PROGRAMS, Kind, Program, models
+from benchmarks.races import Effort, Standing, race
+from benchmarks.results import Measure, Row
+from benchmarks.trials import (
+    BRIDGE,
+    CAPTURE,
+    EXPLAIN,
+    OURS,
+    TORCH,
+    TORCH_EXPLAIN,
+    Contender,
+    timings,
+)
+
+_ONCE = Effort(captures=1, batches=0)
+_MAX_GROWTH = 12
+
+
+class Targets(NamedTuple):
+    mean_capture: float | None
+    each_capture: float | None
+    each_overhead: float
+
+
+_TARGETS = {
+    Kind.PYTREE: Targets(20, 5, 2),
+    Kind.MODEL: Targets(15, None, 2),
+    Kind.PYTHON: Targets(10, None, 1),
+    Kind.WORST: Targets(4, None, 1),
+    Kind.BREAK: Targets(10, None, 1),
+    Kind.FEATURE: Targets(None, None, 1),
+}
+_BRIDGE_TARGETS = {"optree.map/1000": 1 / 1.25, "optree.flatten_unflatten/1000": 4}
+_CORE_FAMILIES = ("optree.map", "optree.flatten_unflatten")
+
+
+class Job(NamedTuple):
+    name: str
+    run: Callable[[Effort], Iterator[Row]]
+    is_slow: bool
+    """Whether a quick run leaves it out."""
+
+
+def _without_later_calls(effort: Effort) -> Effort:
+    return dataclasses.replace(effort, batches=0)
+
+
+@functools.cache
+def _beside_torch(program: Program, effort: Effort) -> list[Standing]:
+    return race(program, (OURS, TORCH), effort)
+
+
+def _compile(program: Program, effort: Effort) -> Iterator[Row]:
+    ours, theirs = _beside_torch(program, effort)
+    targets, kind = _TARGETS[program.kind], program.kind.value
+    capture = Measure(f"Capture: {kind}", targets.mean_capture)
+    floor = 10 if program.family in _CORE_FAMILIES else targets.each_capture
+    yield Row(capture, program.name, ours.capture, theirs.capture, floor)
+    overhead = Measure(f"Overhead of a later call: {kind}", targets.each_overhead)
+    yield Row(overhead, program.name, ours.later_call, theirs.later_call, targets.each_overhead)
+
+
+def _against_stock(contender: Contender, measure: Measure, program: Program, effort: Effort) -> Row:
+    """Reuses torch.compile's figure from earlier in the run, which takes long to get."""
+    (ours,) = race(program, (contender,), _without_later_calls(effort))
+    return Row(measure, program.name, ours.capture, _beside_torch(program, effort)[1].capture)
+
+
+def _capture(program: Program, effort: Effort) -> Iterator[Row]:
+    measure = Measure("Entry point: capture", columns=("tracer.capture", "torch.compile"))
+    yield _against_stock(CAPTURE, measure, program, effort)
+
+
+def _bridge(program: Program, effort: Effort) -> Iterator[Row]:
+    measure = Measure("Entry point: the bridge", columns=("bridged", "stock torch.compile"))
+    row = _against_stock(BRIDGE, measure, program, effort)
+    yield dataclasses.replace(row, target=_BRIDGE_TARGETS.get(program.name))
+
+
+def _explain(program: Program, effort: Effort) -> Iterator[Row]:
+    measure = Measure("Entry point: explain", columns=("tracer.explain", "torch._dynamo.explain"))
+    ours, theirs = race(program, (EXPLAIN, TORCH_EXPLAIN), _without_later_calls(effort))
+    yield Row(measure, program.name, ours.capture, theirs.capture)
+
+
+def _plain(program: Program, effort: Effort) -> Iterator[Row]:
+    measure = Measure("Entry point: polyfills.pytree, plain", columns=("ours", "torch's engine"))
+    case = program.build()
+    engine = PROGRAMS[f"torch_pytree.flatten_unflatten/{program.size}"].build()
+    turns = zip(*(timings(each.function, list(case.calls)) for each in (case, engine)), strict=True)
+    ours, theirs = map(min, zip(*itertools.islice(turns, effort.batches), strict=True))
+    yield Row(measure, program.name, ours, theirs)
+
+
+def _memory(program: Program, effort: Effort) -> Iterator[Row]:
+    ours, theirs = race(program, (OURS, TORCH), _ONCE, memory=True)
+    measure = Measure("Memory during capture", 2, unit="B")
+    yield Row(measure, program.name, ours.memory, theirs.memory, 2)
+
+
+def _scaling(steps: int, program: Program, effort: Effort) -> Iterator[Row]:
+    columns = ("smaller", "ten times larger")
+    time = Measure("Scaling of capture time", None, columns, is_growth=True)
+    memory = Measure("Scaling of capture memory", None, columns, "B", is_growth=True)
+    programs = [program.resized(program.size * 10**step) for step in range(steps + 1)]
+    times = [race(each, (OURS,), _without_later_calls(effort))[0].capture for each in programs]
+    peaks = [race(each, (OURS,), _ONCE, memory=True)[0].memory for each in programs]
+    for measure, figures in ((time, times), (memory, peaks)):
+        for each, pair in zip(programs, itertools.pairwise(figures), strict=False):
+            yield Row(measure, f"{each.name} to {each.size * 10}", *pair, _MAX_GROWTH)
+
+
+def _inductor(program: Program, effort: Effort) -> Iterator[Row]:
+    race(program, (OURS, TORCH), _ONCE, inductor=True)  # fills the disk cache
+    longer = dataclasses.replace(effort, batches=4 * effort.batches)
+    ours, theirs = race(program, (OURS, TORCH), longer, inductor=True)
+    hits = [
+        "hit" if each.first_rounds and all(r.hit_disk_cache for r in each.first_rounds) else "MISS"
+        for each in (ours, theirs)
+    ]
+    first = Measure("Inductor: first call with a warm disk cache", 5)
+    note = "cache: ours {}, torch's {}".format(*hits)
+    yield Row(first, program.name, ours.capture, theirs.capture, note=note)
+    later = Measure("Inductor: later calls", 1)
+    yield Row(later, program.name, ours.later_call, theirs.later_call, 1)
+
+
+def jobs() -> Iterator[Job]:
+    """Inductor's come last, because every child after them would inherit its imports."""
+
+    def each(
+        prefix: str,
+        run: Callable[[Program, Effort], Iterator[Row]],
+        *programs: Program | str,
+        is_slow: bool = False,
+    ) -> Iterator[Job]:
+        for given in programs:
+            program = PROGRAMS[given] if isinstance(given, str) else given
+            is_smallest = all(
+                other.size >= program.size
+                for other in PROGRAMS.values()
+                if other.family == program.family
+            )
+            yield Job(
+                f"{prefix}:{program.name}",
+                functools.partial(run, program),
+                is_slow or not is_smallest,
+            )
+
+    sample = ("optree.map/10", "optree.map/100", "transformer/12")
+    yield from each("compile", _compile, *PROGRAMS.values())
+    yield from each("capture", _capture, *sample)
+    yield from each("explain", _explain, *sample, "deep_break/5")
+    core = [f"{family}/{size}" for family in _CORE_FAMILIES for size in (10, 1000)]
+    yield from each("bridge", _bridge, *core, "optree.custom_nodes/10", "optree.paths/100")
+    yield from each("plain", _plain, "polyfills.pytree/10", "polyfills.pytree/100")
+    yield from each("memory", _memory, "optree.map/10", "optree.adam/40")
+    yield from each("memory", _memory, "transformer/12", is_slow=True)
+    widest = ("optree.map/100", "torch_pytree.flatten_unflatten/100")
+    yield from each("scaling", functools.partial(_scaling, 2), *widest)
+    user_code = [PROGRAMS[f"optree.{name}/100"].resized(1000) for name in ("is_leaf", "paths")]
+    yield from each("scaling", functools.partial(_scaling, 1), *user_code)
+    yield from each("scaling", functools.partial(_scaling, 1), "transformer/12")
+    inference = Program("transformer_forward", 12, Kind.MODEL, models.transformer_inference)
+    training = Program("transformer_forward_backward", 2, Kind.MODEL, models.transformer_training)
+    yield from each("inductor", _inductor, "optree.adam/40", inference, training, is_slow=True)
