@@ -1,0 +1,1 @@
+"""Compares the tracer with plain Python on random programs. Run `python -m tests.fuzz -h`."""
