@@ -1,7 +1,8 @@
-"""Runs one operation on fake tensors, and sums up what it does in a form that can be reused."""
+"""Runs one operation on stand-ins for its tensors, and sums up what it does in a form that can be reused."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,8 +11,9 @@ import torch
 from torch._subclasses import fake_tensor
 
 from tracer.errors import Unsupported
-from tracer.graph.fakes import Fakes, Meta, Observations, is_ordinary, storage_of
-from tracer.graph.symbols import hint
+from tracer.graph import trials
+from tracer.graph.fakes import Fakes, Meta
+from tracer.graph.observations import Observations, storage_of
 
 _DEPENDS_ON_DATA = (
     fake_tensor.DataDependentOutputException,
@@ -19,8 +21,7 @@ _DEPENDS_ON_DATA = (
 )
 _fake_log = logging.getLogger(fake_tensor.__name__)
 
-Run = Callable[[list[torch.Tensor], bool], Any]
-"""Calls the operation on the given tensors, with symbolic sizes or with their present values."""
+Run = Callable[[list[torch.Tensor]], Any]
 
 
 class NewTensor(NamedTuple):
@@ -69,33 +70,61 @@ _IN_PLACE_OPERATORS = frozenset(
 )
 
 
-def predict(
-    fakes: Fakes, name: str, run: Run, metas: list[Meta], may_write: bool, unique: bool
-) -> Prediction:
+class Question(NamedTuple):
+    name: str
+    run: Run
+    metas: list[Meta]
+    constants: list[object]
+    may_write: bool
+    wraps_tensors: bool  # whether a transform is active, whose tensors a Meta does not describe
+    is_static: bool
+
+
+def predict(fakes: Fakes, question: Question) -> Prediction:
+    name, run, metas, constants, may_write, wraps_tensors, is_static = question
+    if is_static and not wraps_tensors and trials.suits_trial(name, metas, constants):
+        operands, seen = _stand_ins(metas, "zeros", trials.zeros_like, may_write), Observations()
+        with contextlib.suppress(Exception):
+            with trials.TrialMode(seen):
+                result = run(operands)
+            predicted = _summarize(fakes, question, operands, result, seen)
+            if not predicted.is_unique:
+                return predicted
+
     mode, seen = fakes.mode, Observations()
-    operands = fakes.operands(metas, fresh=may_write)
+    operands = _stand_ins(metas, "fakes", fakes.make, may_write)
     was_disabled, _fake_log.disabled = _fake_log.disabled, True
     try:
         with mode:
             mode.seen = seen
-            result = run(operands, True)
+            result = run(operands)
     except Exception as error:
         failure = error
     else:
-        return _summarize(fakes, operands, result, seen, may_write, unique)
+        return _summarize(fakes, question, operands, result, seen)
     finally:
         mode.seen, _fake_log.disabled = None, was_disabled
-    raise _explain(name, failure, run, metas, unique)
+    raise _explain(question, failure)
 
 
-def _summarize(
-    fakes: Fakes,
-    operands: list[torch.Tensor],
-    result: Any,
-    seen: Observations,
-    may_write: bool,
-    unique: bool,
-) -> Prediction:
+def _stand_ins(metas: list[Meta], kind: str, make: Callable[[Meta, bool], torch.Tensor], fresh: bool) -> list[torch.Tensor]:
+    """A distinct tensor for each Meta. Fresh ones may be changed in place."""
+    used: dict[Meta, int] = {}
+    tensors = []
+    for meta in metas:
+        if fresh and not meta.is_unique:
+            tensors.append(make(meta, False))
+            continue
+        index = used[meta] = 0 if meta.is_unique else used.get(meta, -1) + 1
+        kept: list[torch.Tensor] = getattr(meta, kind)
+        if index == len(kept):
+            kept.append(make(meta, True))
+        tensors.append(kept[index])
+    return tensors
+
+
+def _summarize(fakes: Fakes, question: Question, operands: list[torch.Tensor], result: Any, seen: Observations) -> Prediction:
+    may_write, unique = question.may_write, question.wraps_tensors
     storages = list(map(storage_of, operands))
     positions = {id(operand): position for position, operand in enumerate(operands)}
     written = {position for position, storage in enumerate(storages) if storage in seen.written}
@@ -125,12 +154,13 @@ def _summarize(
         has_tensors,
         after,
         seen,
-        not all(map(is_ordinary, operands)) or any(meta.is_unique for meta in metas),
+        unique or any(meta.is_unique for meta in question.metas + metas),
     )
 
 
-def _explain(name: str, error: Exception, run: Run, metas: list[Meta], unique: bool) -> Exception:
+def _explain(question: Question, error: Exception) -> Exception:
     """Tell the user's mistake, in the words of the real operation, from a limit of fake tensors."""
+    name, metas = question.name, question.metas
     if isinstance(error, _DEPENDS_ON_DATA) or "DataDependent" in type(error).__name__:
         return Unsupported(
             f"the result of `{name}` depends on the values in a tensor",
@@ -139,24 +169,13 @@ def _explain(name: str, error: Exception, run: Run, metas: list[Meta], unique: b
     is_aten_check = isinstance(
         error, (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
     )
-    is_symbolic = any(torch.SymInt in map(type, meta.shape) for meta in metas)
-    if (
-        is_aten_check
-        and not unique
-        and not is_symbolic
-        and not any(meta.is_unique for meta in metas)
-    ):
+    is_plain = question.is_static and not question.wraps_tensors
+    if is_aten_check and is_plain and not any(meta.is_unique for meta in metas):
         with torch.random.fork_rng(devices=[]):
             try:
-                run([_zeros_like(meta) for meta in metas], False)
+                question.run([trials.zeros_like(meta) for meta in metas])
             except Exception as real:
                 if not isinstance(real, torch.linalg.LinAlgError):
                     return OperationFails(real)
     first_line = str(error).partition("\n")[0]
     return Unsupported(f"`{name}` cannot be run on fake tensors: {first_line}")
-
-
-def _zeros_like(meta: Meta) -> torch.Tensor:
-    shape, stride = [*map(hint, meta.shape)], [*map(hint, meta.stride)]
-    real = torch.empty_strided(shape, stride, dtype=meta.dtype, device=meta.device)
-    return real.fill_(0).requires_grad_(meta.requires_grad)

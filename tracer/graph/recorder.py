@@ -15,9 +15,9 @@ from tracer.graph import prediction
 from tracer.graph.fakes import Fakes, Meta, is_ordinary
 from tracer.graph.inputs import GraphInputs
 from tracer.graph.modes import Modes, Settings
-from tracer.graph.prediction import Group, NewTensor, Prediction, SameTensor
+from tracer.graph.prediction import Group, NewTensor, Prediction, Question, SameTensor
 from tracer.graph.regions import Region
-from tracer.graph.symbols import Symbols, hint
+from tracer.graph.symbols import Symbols
 from tracer.heap import kinds
 from tracer.heap.heap import Heap
 from tracer.heap.values import Obj, Sym, TensorValue, Value
@@ -109,8 +109,8 @@ class Recorder:
     def __init__(self, heap: Heap, backend_traces: bool) -> None:
         self.heap = heap
         self.backend_traces = backend_traces
-        self.fakes = Fakes()
-        self.symbols = Symbols(heap.gate)
+        self.symbols = Symbols(heap.gate, heap.variation)
+        self.fakes = Fakes(self.symbols)
         self.modes = Modes(heap.gate)
         self.main = self.region = Region(None, 0)
         self.inputs = GraphInputs(heap, self.main, self.symbols)
@@ -277,14 +277,12 @@ class Recorder:
     ) -> Prediction:
         tensor_nodes = {self.node(tensor) for tensor in operands.tensors}
 
-        def run(tensors: list[torch.Tensor], symbolic: bool) -> Any:
+        def run(tensors: list[torch.Tensor]) -> Any:
             remaining, sizes = iter(tensors), iter(operands.sizes)
 
             def operand(node: Any) -> Any:
                 if type(node) is fx.Node:
-                    if node in tensor_nodes:
-                        return next(remaining)
-                    return next(sizes) if symbolic else hint(next(sizes))
+                    return next(remaining if node in tensor_nodes else sizes)
                 if type(node) is slice:
                     return slice(*map(operand, (node.start, node.stop, node.step)))
                 return type(node)(map(operand, node)) if type(node) in (list, tuple) else node
@@ -295,19 +293,11 @@ class Recorder:
             return target(*values, **keywords)
 
         metas = [tensor.meta for tensor in operands.tensors]
-        unique = self.modes.wraps_tensors
+        is_static = not self.symbols.inputs or not (operands.sizes or any(torch.SymInt in map(type, m.shape + m.stride) for m in metas))
         may_write = prediction.is_in_place(name) or "out" in kwargs
-        if self.symbols.inputs:
-            self.fakes.mode.shape_env = self.symbols.shape_env
-        try:
-            predicted = prediction.predict(self.fakes, name, run, metas, may_write, unique)
-        except prediction.OperationFails as failure:
-            if operands.sizes:
-                raise Unsupported(
-                    f"`{name}` fails for the present value of a changing number"
-                ) from None
-            raise failure
-        if not unique and not predicted.is_unique:
+        question = Question(name, run, metas, operands.key, may_write, self.modes.wraps_tensors, is_static)
+        predicted = prediction.predict(self.fakes, question)
+        if not predicted.is_unique:
             self._memo[key] = predicted
         return predicted
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
+from tracer.errors import Recapture
 from tracer.guards.gate import HOLE, Gate, Input
+from tracer.guards.variation import Variation
 from tracer.heap.values import Sym, Value
 
 _LARGEST = 2**62
@@ -20,8 +22,10 @@ def hint(size: Any) -> Any:
 
 
 class Symbols:
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, variation: Variation) -> None:
         self._gate = gate
+        self._variation = variation
+        self.are_expected = variation.has_symbolic_sizes
         self.inputs: dict[Any, tuple[torch.SymInt, Input]] = {}  # by sympy symbol
         self._sizes: dict[tuple[int, int], tuple[torch.SymInt, Input]] = {}
 
@@ -38,6 +42,9 @@ class Symbols:
         from torch._dynamo.source import LocalSource
         from torch.fx.experimental.symbolic_shapes import DimDynamic
 
+        if not self.are_expected:  # the fake tensors so far have no ShapeEnv
+            self._variation.has_symbolic_sizes = True
+            raise Recapture
         env, origin = self.shape_env, LocalSource(f"size{len(self.inputs)}")
         create = env.create_symbol if is_size else env.create_unspecified_symbol
         symbol = create(source.real, origin, dynamic_dim=DimDynamic.DYNAMIC)

@@ -20,6 +20,7 @@ class Fact(NamedTuple):
     relation: str = ""
     expected: str = ""
     detail: str = ""  # an expression that says why it fails, where the subject's value does not
+    shortcut: tuple[str, str] | None = None  # a statement, and a quick test that implies the fact
 
 
 class Input:
@@ -158,6 +159,11 @@ class Gate:
         kind = type(real)
         if kind in _LITERAL_TYPES and (kind is not int or real.bit_length() < 64):
             return repr(real) if kind is not int or real >= 0 else f"({real})"
+        return self.hold(real, key)
+
+    def hold(self, real: Any, key: object = None) -> str:
+        """A name for the object itself, even if it could be written as a literal."""
+        kind = type(real)
         key = id(real) if key is None else key
         name = self._constant_names.get(key)
         if name is None:

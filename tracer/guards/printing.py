@@ -24,12 +24,14 @@ def all_facts(source: Input) -> tuple[Fact, ...]:
 
 
 def _check(fact: Fact) -> str:
-    subject, relation, expected, _ = fact
+    subject, relation, expected, _, shortcut = fact
+    if shortcut is not None:
+        return f"if not ({shortcut[1]} or {subject}): raise Miss"
     if relation in _NEGATIONS:
         return f"if {subject} {_NEGATIONS[relation]} {expected}: raise Miss"
     if subject.startswith("not ") and not relation:
         return f"if {subject[4:]}: raise Miss"
-    return f"if not ({subject} {relation} {expected}): raise Miss"
+    return f"if not ({' '.join(fact[:3]).strip()}): raise Miss"
 
 
 class GuardPrinter:
@@ -117,13 +119,15 @@ class GuardPrinter:
             pending += reversed(below)
 
     def _is_used_once(self, source: Input) -> bool:
-        if source.name or source.absent or len(source.facts) != 1:
+        if source.name or source.absent or len(source.facts) != 1 or source.facts[0].shortcut:
             return False
         return self._lines[self._shapes[source]] == 1
 
     def _print_facts(self, source: Input, name: str, lines: list[str]) -> None:
         for fact in source.facts:
             # A fact of just HOLE asks only that the load succeeds.
+            if fact.shortcut and fact.shortcut[0]:
+                lines.append(fact.shortcut[0].replace(HOLE, name))
             if fact.relation or fact.subject != HOLE:
                 lines.append(_check(fact).replace(HOLE, name))
             elif not name.isidentifier():

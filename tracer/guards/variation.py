@@ -8,6 +8,7 @@ from tracer.guards.gate import Input
 class Variation:
     def __init__(self, dynamic: bool | None) -> None:
         self._dynamic = dynamic
+        self.has_symbolic_sizes = dynamic is True
         self._numbers: dict[str, str | None] = {}  # None once it has changed
         self._shapes: dict[tuple[str, int], tuple[tuple[int, ...], set[int]]] = {}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import gc
+import itertools
 import operator
 import threading
 import types
@@ -11,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.errors import Unsupported
-from tracer.guards.gate import HOLE, Input
+from tracer.guards.gate import HOLE, Fact, Input
 from tracer.guards.variation import Variation
 from tracer.heap import kinds
 from tracer.heap.outside import LOADED, Outside, index_steps
@@ -19,6 +20,8 @@ from tracer.heap.values import MISSING, OUTSIDE, Bound, Identity, Journal, Obj, 
 
 STORE_MEMBER = "store_member"
 _PLAIN_MAPPINGS = (dict, collections.OrderedDict)
+_FALSY = (Fact(f"not {HOLE}"),)
+_FEW_KEYS = 6
 _READ_ONLY_TYPES = (property, staticmethod, classmethod, kinds.InstanceMethod)
 
 
@@ -27,6 +30,10 @@ def read_field(descriptor: Any, owner: object) -> Any:
         return descriptor.__get__(owner, type(owner))
     except (AttributeError, ValueError):  # an unset slot, or an empty cell
         return MISSING
+
+
+def has_keys(mapping: Any, keys: list[Any]) -> bool:
+    return [*map(type, mapping)] == [*map(type, keys)] and [*mapping] == keys
 
 
 def _stored_positions(ordered: Any) -> list[int] | None:
@@ -53,6 +60,8 @@ class Heap(Outside):
         self._class_attributes: dict[tuple[int, str], Value] = {}
         self._namespaces: dict[int, Obj] = {}
         self._measured: set[Obj] = set()
+        self._unread_empties: list[Input] = []
+        self._key_facts: dict[tuple[Any, ...], Fact] = {}
 
     def new(self, cls: type, data: Any = None, **members: Value) -> Obj:
         made = Obj(cls, self.step, data)
@@ -213,6 +222,16 @@ class Heap(Outside):
             return size
         return len(self.contents(container))
 
+    def is_known_empty(self, source: Input) -> bool:
+        """Whether an unread value is an empty container. Then its type need not be checked."""
+        real = source.real
+        if type(real) not in kinds.CONTAINERS or real or id(real) in self.objects:
+            return False
+        if not source.is_typed:
+            source.facts = _FALSY
+        self._unread_empties.append(source)
+        return not source.is_typed
+
     def is_filled(self, container: Obj) -> bool:
         """The truth of an instance of exactly a builtin container, with its length left free."""
         if container.data is not None or container.journal is not None:
@@ -271,21 +290,39 @@ class Heap(Outside):
         all_keys = HOLE if is_exact else f"{constant(base)}.keys({HOLE})"
         all_values = f"{HOLE}.values()" if is_exact else f"{constant(base)}.values({HOLE})"
         keys = list(base.keys(real))
-        key_types = list(map(type, keys))
-        are_literals = {str, int}.issuperset(key_types)
+        are_literals = {str, int}.issuperset(map(type, keys))
         if are_literals:
-            source.expect(f"[*map(type, {all_keys})]", "==", constant(key_types, key=(*key_types,)))
-            source.expect(f"[*{all_keys}]", "==", constant(keys, key=("keys", *keys)))
+            source.facts += (self._has_keys(all_keys, keys),)
         else:
             listed = self.gate.child(source, tuple(keys), f"(*{all_keys},)")
             keys = [self.key(key) for key in self.force(listed)]
         if are_literals and is_exact:
-            steps = [f"{HOLE}[{constant(key)}]" for key in keys]
+            steps = [f"{HOLE}[{key!r}]" for key in keys]
         else:
             steps = [f"[*{all_values}][{index}]" for index in range(len(keys))]
-        values = self.gate.spread(source, all_values, base.values(real), steps)
+        if are_literals and is_exact and len(keys) <= _FEW_KEYS:
+            values = [*map(self.gate.child, itertools.repeat(source), base.values(real), steps)]
+        else:
+            values = self.gate.spread(source, all_values, base.values(real), steps)
         data = base(zip(keys, values, strict=True))
         return self._with_stored_order(data, source) if base is not dict and len(data) > 1 else data
+
+    def _has_keys(self, iterable: str, keys: list[Any]) -> Fact:
+        """Keys are mostly the very same objects in every call, which is the quickest to check."""
+        known = self._key_facts.get((iterable, *keys))
+        if known is None:
+            constant = self.gate.constant
+            listed = constant(keys)
+            if len(keys) <= _FEW_KEYS:
+                names = [f"key{index}" for index in range(len(keys))]
+                tests = [f"{name} is {self.gate.hold(key)}" for name, key in zip(names, keys, strict=True)]
+                shortcut = (f"{', '.join(names)}, = {iterable}", " and ".join(tests))
+            else:
+                are_same = f"all(map({constant(operator.is_)}, {iterable}, {listed}))"
+                shortcut = ("", f"len({iterable}) == {len(keys)} and {are_same}")
+            known = Fact(f"{constant(has_keys)}({iterable}, {listed})", shortcut=shortcut)
+            self._key_facts[iterable, *keys] = known
+        return known
 
     def _with_stored_order(self, ordered: Any, source: Input) -> Any:
         """An OrderedDict also has the order of the dict under it, which is what C code sees."""
@@ -440,6 +477,9 @@ class Heap(Outside):
     def expect_distinct(self) -> None:
         """Record that no write went to an object that was also reached by another way."""
         classes = {id(target.cls) for target in self.written}
+        for source in self._unread_empties if classes else ():
+            if isinstance(empty := self.force(source), Obj):
+                self._measured.add(empty)
         stored = {
             args[0]
             for target in self.written

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import weakref
 from types import CodeType
 
-from bytecode import Bytecode, Instr, Label, TryBegin, TryEnd
-
 from tracer.lowering.opcodes import LOWERINGS, REFUSED, Context, Refused
 from tracer.lowering.program import CALL, JUMPS, LOAD_GLOBAL, LOAD_SCOPE, RETURN, Handler, Program
+
+_CACHE = dis.opmap["CACHE"]
+_RELATIVE_JUMPS = frozenset(dis.hasjrel)
 
 # By identity, since code objects from different files can compare equal.
 _programs: dict[int, Program] = {}
@@ -42,39 +44,39 @@ def continuation(count: int) -> Program:
 
 def _translate(code: CodeType, program: Program) -> None:
     context = Context(program)
-    ops, lines = program.ops, program.lines
-    targets: dict[Label, int] = {}
-    blocks: list[TryBegin | None] = []
-    block = None
-    line = code.co_firstlineno
-    for item in Bytecode.from_code(code, conserve_exception_block_stackdepth=True):
-        if isinstance(item, Instr):
-            if item.name in REFUSED:
-                raise Refused(REFUSED[item.name])
-            lowered = LOWERINGS[item.name](item.arg, context)
-            line = item.lineno if isinstance(item.lineno, int) else line
-            ops += lowered
-            lines += [line] * len(lowered)
-            blocks += [block] * len(lowered)
-            context.previous = item.name
-        elif isinstance(item, Label):
-            targets[item] = len(ops)
-        elif isinstance(item, TryBegin):
-            block = item
-        elif isinstance(item, TryEnd):
-            block = None
+    ops, raw = program.ops, code.co_code
+    starts: list[int] = []  # for each two-byte unit of the bytecode, its first operation
+    prefix = 0
+    for unit, (opcode, argument) in enumerate(zip(raw[::2], raw[1::2], strict=True)):
+        starts.append(len(ops))
+        if opcode == _CACHE:
+            continue
+        if opcode == dis.EXTENDED_ARG:
+            prefix = (prefix | argument) << 8
+            continue
+        name, argument, prefix = dis.opname[opcode], prefix | argument, 0
+        if name in REFUSED:
+            raise Refused(REFUSED[name])
+        if opcode in _RELATIVE_JUMPS:
+            end = unit + 1
+            while 2 * end < len(raw) and raw[2 * end] == _CACHE:
+                end += 1
+            argument = end - argument if "BACKWARD" in name else end + argument
+        ops += LOWERINGS[name](argument, context)
+        context.previous = name
+    starts.append(len(ops))
 
     for pc, (kind, a, b) in enumerate(ops):
         if kind in JUMPS:
-            ops[pc] = (kind, targets[a], b)
-        elif kind in (LOAD_GLOBAL, LOAD_SCOPE):
+            ops[pc] = (kind, starts[a], b)
+        elif kind == LOAD_GLOBAL or kind == LOAD_SCOPE:
             program.uses_globals = True
-    handlers = {each: _handler(each, targets) for each in set(blocks)}
-    program.handlers = [handlers[each] for each in blocks]
-
-
-def _handler(block: TryBegin | None, targets: dict[Label, int]) -> Handler | None:
-    if block is None:
-        return None
-    assert isinstance(block.target, Label) and isinstance(block.stack_depth, int)
-    return Handler(targets[block.target], block.stack_depth, block.push_lasti)
+    line = code.co_firstlineno
+    for start, end, number in code.co_lines():
+        line = number or line
+        program.lines += [line] * (starts[end // 2] - starts[start // 2])
+    program.handlers = [None] * len(ops)
+    for entry in dis.Bytecode(code).exception_entries if code.co_exceptiontable else ():  # type: ignore[attr-defined]
+        start, end = starts[entry.start // 2], starts[entry.end // 2]
+        handler = Handler(starts[entry.target // 2], entry.depth, entry.lasti)
+        program.handlers[start:end] = [handler] * (end - start)

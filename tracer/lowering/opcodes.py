@@ -9,8 +9,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from bytecode import FreeVar
-
 from tracer.lowering import program as op
 from tracer.lowering import steps
 from tracer.lowering.program import DONE, NULL, UNBOUND, Op, Program
@@ -27,15 +25,13 @@ class Context:
 
     def __init__(self, program: Program) -> None:
         self.program = program
+        self.names = program.code.co_names
+        self.constants = program.code.co_consts
         self.previous = ""
         self.keyword_names: tuple[str, ...] = ()
 
-    def slot(self, variable: Any) -> int:
-        start = self.program.first_free if isinstance(variable, FreeVar) else 0
-        return self.program.slot_names.index(getattr(variable, "name", variable), start)
 
-
-Lowering = Callable[[Any, Context], list[Op]]
+Lowering = Callable[[int, Context], list[Op]]
 LOWERINGS: dict[str, Lowering] = {}
 
 REFUSED = {
@@ -44,6 +40,7 @@ REFUSED = {
         "`async` code": "GET_AITER GET_ANEXT GET_AWAITABLE BEFORE_ASYNC_WITH END_ASYNC_FOR "
         "ASYNC_GEN_WRAP",
         "`except*`": "CHECK_EG_MATCH PREP_RERAISE_STAR",
+        "`except*` or type parameters": "CALL_INTRINSIC_2",
         "a template string": "BUILD_TEMPLATE BUILD_INTERPOLATION",
         "a module or class body": "LOAD_NAME STORE_NAME DELETE_NAME LOAD_LOCALS LOAD_CLASSDEREF "
         "LOAD_FROM_DICT_OR_DEREF LOAD_FROM_DICT_OR_GLOBALS SETUP_ANNOTATIONS IMPORT_STAR "
@@ -53,6 +50,11 @@ REFUSED = {
     }.items()
     for name in names.split()
 }
+
+
+def named(*names: str) -> Callable[[Callable[[str], list[Op]]], Lowering]:
+    """As `lowers`, for opcodes whose argument picks a name."""
+    return lambda lower: lowers(*names)(lambda index, context: lower(context.names[index]))
 
 
 def lowers(*names: str) -> Callable[[Lowering], Lowering]:
@@ -146,12 +148,13 @@ for _names, _ops in _FIXED.items():
 
 # Constants and variables
 
-lowers("LOAD_CONST", "LOAD_SMALL_INT")(lambda value, _: [const(value)])
-lowers("RETURN_CONST")(lambda value, _: [const(value), RETURN])
+lowers("LOAD_CONST")(lambda index, context: [const(context.constants[index])])
+lowers("RETURN_CONST")(lambda index, context: [const(context.constants[index]), RETURN])
+lowers("LOAD_SMALL_INT")(lambda value, _: [const(value)])
 lowers("COPY")(lambda depth, _: [copy(depth)])
 lowers("SWAP")(lambda depth, _: [swap(depth)])
-lowers("LOAD_CLOSURE")(lambda cell, context: [(op.LOAD_SLOT, context.slot(cell), None)])
-lowers("LOAD_DEREF")(lambda cell, context: [(op.LOAD_CELL, context.slot(cell), None)])
+lowers("LOAD_CLOSURE")(lambda slot, _: [(op.LOAD_SLOT, slot, None)])
+lowers("LOAD_DEREF")(lambda slot, _: [(op.LOAD_CELL, slot, None)])
 
 
 @lowers("LOAD_COMMON_CONSTANT")
@@ -160,17 +163,17 @@ def _common_constant(which: int, _: Context) -> list[Op]:
 
 
 @lowers("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
-def _load(name: Any, context: Context) -> list[Op]:
-    return [(op.LOAD_LOCAL, context.slot(name), None)]
+def _load(slot: int, context: Context) -> list[Op]:
+    return [(op.LOAD_LOCAL, slot, None)]
 
 
 @lowers("STORE_FAST")
-def _store(name: Any, context: Context) -> list[Op]:
-    return [(op.STORE_LOCAL, context.slot(name), None)]
+def _store(slot: int, context: Context) -> list[Op]:
+    return [(op.STORE_LOCAL, slot, None)]
 
 
 def _pair(first: Lowering, second: Lowering) -> Lowering:
-    return lambda names, context: first(names[0], context) + second(names[1], context)
+    return lambda slots, context: first(slots >> 4, context) + second(slots & 15, context)
 
 
 lowers("LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW")(_pair(_load, _load))
@@ -179,35 +182,34 @@ lowers("STORE_FAST_STORE_FAST")(_pair(_store, _store))
 
 
 @lowers("DELETE_FAST")
-def _delete(name: Any, context: Context) -> list[Op]:
-    return [*_load(name, context), POP, const(UNBOUND), *_store(name, context)]
+def _delete(slot: int, context: Context) -> list[Op]:
+    return [*_load(slot, context), POP, const(UNBOUND), *_store(slot, context)]
 
 
 @lowers("LOAD_FAST_AND_CLEAR")
-def _load_and_clear(name: Any, context: Context) -> list[Op]:
-    return [(op.LOAD_SLOT, context.slot(name), None), const(UNBOUND), *_store(name, context)]
+def _load_and_clear(slot: int, context: Context) -> list[Op]:
+    return [(op.LOAD_SLOT, slot, None), const(UNBOUND), *_store(slot, context)]
 
 
 @lowers("MAKE_CELL")
-def _make_cell(name: Any, context: Context) -> list[Op]:
-    slot = context.slot(name)
+def _make_cell(slot: int, context: Context) -> list[Op]:
     return [(op.LOAD_SLOT, slot, None), apply(steps.make_cell, 1), (op.STORE_LOCAL, slot, None)]
 
 
 @lowers("STORE_DEREF")
-def _store_cell(name: Any, context: Context) -> list[Op]:
-    return [(op.LOAD_SLOT, context.slot(name), None), apply(steps.store_cell, 2), POP]
+def _store_cell(slot: int, context: Context) -> list[Op]:
+    return [(op.LOAD_SLOT, slot, None), apply(steps.store_cell, 2), POP]
 
 
 @lowers("DELETE_DEREF")
-def _delete_cell(name: Any, context: Context) -> list[Op]:
-    must_be_bound = [(op.LOAD_CELL, context.slot(name), None), POP]
-    return [*must_be_bound, const(UNBOUND), *_store_cell(name, context)]
+def _delete_cell(slot: int, context: Context) -> list[Op]:
+    must_be_bound = [(op.LOAD_CELL, slot, None), POP]
+    return [*must_be_bound, const(UNBOUND), *_store_cell(slot, context)]
 
 
 @lowers("LOAD_GLOBAL")
-def _load_global(argument: tuple[bool, str], context: Context) -> list[Op]:
-    for_call, name = argument
+def _load_global(argument: int, context: Context) -> list[Op]:
+    for_call, name = argument & 1, context.names[argument >> 1]
     ops: list[Op] = [(op.LOAD_GLOBAL, name, None)]
     program = context.program
     if name in steps.FRAME_READERS:
@@ -223,42 +225,34 @@ def _with_null(callee: list[Op]) -> list[Op]:
     return [*callee, const(NULL)] if VERSION >= (3, 13) else [const(NULL), *callee]
 
 
-@lowers("STORE_GLOBAL")
-def _store_global(name: str, _: Context) -> list[Op]:
-    return [*GLOBALS, const(name), *STORE_ITEM]
-
-
-@lowers("DELETE_GLOBAL")
-def _delete_global(name: str, _: Context) -> list[Op]:
-    return [*GLOBALS, const(name), apply(steps.delete_global, 2), POP]
-
-
-@lowers("IMPORT_NAME")
-def _import(name: str, _: Context) -> list[Op]:
-    return [const(name), SCOPE, apply(steps.import_module, 4)]
-
-
-lowers("IMPORT_FROM")(lambda name, _: [copy(1), const(name), apply(steps.import_from, 2)])
+named("STORE_GLOBAL")(lambda name: [*GLOBALS, const(name), *STORE_ITEM])
+named("DELETE_GLOBAL")(lambda name: [*GLOBALS, const(name), apply(steps.delete_global, 2), POP])
+named("IMPORT_NAME")(lambda name: [const(name), SCOPE, apply(steps.import_module, 4)])
+named("IMPORT_FROM")(lambda name: [copy(1), const(name), apply(steps.import_from, 2)])
 
 
 # Attributes and operators
 
 
+def _attribute(name: str, for_call: int) -> list[Op]:
+    return [(op.LOAD_ATTRIBUTE, name, None), *[const(NULL)] * for_call]
+
+
 @lowers("LOAD_ATTR")
-def _load_attribute(argument: str | tuple[bool, str], _: Context) -> list[Op]:
-    for_call, name = (False, argument) if isinstance(argument, str) else argument
-    return [(op.LOAD_ATTRIBUTE, name, None)] + [const(NULL)] * for_call
+def _load_attribute(argument: int, context: Context) -> list[Op]:
+    if VERSION == (3, 11):
+        return _attribute(context.names[argument], False)
+    return _attribute(context.names[argument >> 1], argument & 1)
 
 
-lowers("LOAD_METHOD")(lambda name, context: _load_attribute((True, name), context))
-lowers("STORE_ATTR")(lambda name, _: [const(name), apply_at(setattr, (2, 1, 3), 3), POP])
-lowers("DELETE_ATTR")(lambda name, _: [const(name), apply(delattr, 2), POP])
+named("LOAD_METHOD")(lambda name: _attribute(name, True))
+named("STORE_ATTR")(lambda name: [const(name), apply_at(setattr, (2, 1, 3), 3), POP])
+named("DELETE_ATTR")(lambda name: [const(name), apply(delattr, 2), POP])
 
 
 @lowers("LOAD_SUPER_ATTR")
-def _load_super_attribute(argument: tuple[bool, bool, str], context: Context) -> list[Op]:
-    for_call, _, name = argument
-    return [(op.CALL, 3, ()), *_load_attribute((for_call, name), context)]
+def _load_super_attribute(argument: int, context: Context) -> list[Op]:
+    return [(op.CALL, 3, ()), *_attribute(context.names[argument >> 2], argument & 1)]
 
 
 @lowers("LOAD_SPECIAL")
@@ -278,10 +272,13 @@ lowers("BINARY_OP")(lambda which, _: [apply(_BINARY_OPERATORS[which], 2)])
 lowers("IS_OP")(lambda negated, _: [apply(operator.is_not if negated else operator.is_, 2)])
 
 
+_COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge)
+
+
 @lowers("COMPARE_OP")
-def _compare(comparison: Any, _: Context) -> list[Op]:
-    name, _separator, to_bool = comparison.name.partition("_")
-    return [apply(getattr(operator, name.lower()), 2)] + [TRUTH] * bool(to_bool)
+def _compare(argument: int, _: Context) -> list[Op]:
+    comparison = _COMPARISONS[argument >> {(3, 11): 0, (3, 12): 4}.get(VERSION, 5)]
+    return [apply(comparison, 2)] + [TRUTH] * bool(VERSION >= (3, 13) and argument & 16)
 
 
 @lowers("CONTAINS_OP")
@@ -289,18 +286,15 @@ def _contains(negated: int, _: Context) -> list[Op]:
     return [apply_at(operator.contains, (1, 2), 2)] + [apply(operator.not_, 1)] * negated
 
 
-_INTRINSICS: dict[str, list[Op]] = {
-    "INTRINSIC_UNARY_POSITIVE": _FIXED["UNARY_POSITIVE"],
-    "INTRINSIC_LIST_TO_TUPLE": _FIXED["LIST_TO_TUPLE"],
-    "INTRINSIC_STOPITERATION_ERROR": [],  # the interpreter does this on every version
-}
+# The first turns StopIteration into RuntimeError, which the interpreter does on every version.
+_INTRINSICS = {3: [], 5: _FIXED["UNARY_POSITIVE"], 6: _FIXED["LIST_TO_TUPLE"]}
 
 
-@lowers("CALL_INTRINSIC_1", "CALL_INTRINSIC_2")
-def _intrinsic(which: Any, _: Context) -> list[Op]:
-    if which.name not in _INTRINSICS:
-        raise Refused(f"CPython's {which.name}")
-    return _INTRINSICS[which.name]
+@lowers("CALL_INTRINSIC_1")
+def _intrinsic(which: int, _: Context) -> list[Op]:
+    if which not in _INTRINSICS:
+        raise Refused(REFUSED["CALL_INTRINSIC_2"])
+    return _INTRINSICS[which]
 
 
 # Containers and strings
@@ -352,8 +346,8 @@ def _format(flags: int, _: Context) -> list[Op]:
 
 
 @lowers("KW_NAMES")
-def _keyword_names(names: tuple[str, ...], context: Context) -> list[Op]:
-    context.keyword_names = names
+def _keyword_names(index: int, context: Context) -> list[Op]:
+    context.keyword_names = context.constants[index]
     return []
 
 
@@ -365,7 +359,7 @@ def _call(count: int, context: Context) -> list[Op]:
     if loads_super and program.code.co_argcount and "__class__" in program.code.co_freevars:
         first_is_cell = program.slot_names[0] in program.code.co_cellvars
         first = (op.LOAD_CELL if first_is_cell else op.LOAD_LOCAL, 0, None)
-        return [(op.LOAD_CELL, context.slot(FreeVar("__class__")), None), first, (op.CALL, 4, ())]
+        return [(op.LOAD_CELL, program.slot_names.index("__class__", program.first_free), None), first, (op.CALL, 4, ())]
     return [(op.CALL, count + 2, names)]
 
 
@@ -376,7 +370,7 @@ def _call_with_keywords(count: int, context: Context) -> list[Op]:
 
 
 @lowers("CALL_FUNCTION_EX")
-def _call_spread(has_keywords: Any, _: Context) -> list[Op]:
+def _call_spread(has_keywords: int, _: Context) -> list[Op]:
     call: Op = (op.CALL_SPREAD, None, None)
     if VERSION >= (3, 14) or has_keywords:
         return [swap(2), apply(tuple, 1), swap(2), call]
@@ -393,7 +387,7 @@ _FUNCTION_PARTS = {
 
 
 @lowers("MAKE_FUNCTION")
-def _make_function(flags: Any, context: Context) -> list[Op]:
+def _make_function(flags: int, context: Context) -> list[Op]:
     ops = [SCOPE, apply(steps.make_function, 2)]
     for flag in (8, 4, 2, 1) if VERSION < (3, 13) else ():
         if flags & flag:
@@ -433,7 +427,7 @@ lowers("JUMP_IF_FALSE_OR_POP")(_branch([copy(1), TRUTH], False, [POP]))
 
 
 @lowers("FOR_ITER")
-def _for_iter(target: Any, _: Context) -> list[Op]:
+def _for_iter(target: int, _: Context) -> list[Op]:
     pops = 2 if VERSION == (3, 11) else 1  # later versions pop the iterator at the target
     return [const(DONE), apply_at(next, (2, 1), 1), (op.LOOP_EXIT, target, pops)]
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._guards import TracingContext, tracing
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from tracer.errors import BackendError
@@ -127,20 +129,19 @@ class Backend:
         return compiled
 
     def _run_compiler(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
-        from torch._guards import TracingContext, tracing
-        from torch._subclasses.fake_tensor import FakeTensorMode
-
-        mode = FakeTensorMode(shape_env=graph.symbols.shape_env, static_shapes=True)
         examples = [argument.example for argument in graph.inputs.arguments]
+        annotate(graph)
+        if not self.traces and not graph.symbols.inputs:
+            return self._compiler(module, examples)
+        mode = FakeTensorMode(shape_env=graph.symbols.shape_env, static_shapes=True)
         fakes = []  # the mode's memo holds them weakly
-        for node, _, example in graph.inputs.arguments if self.traces or graph.symbols.inputs else ():
+        for node, _, example in graph.inputs.arguments:
             meta = graph.metas.get(node)
             if meta is not None and torch.SymInt in map(type, meta.shape):
                 fakes.append(make_fake(mode, meta, example.is_leaf))
                 mode.fake_tensor_converter.set_tensor_memo(example, fakes[-1])
             elif meta is not None:
                 fakes.append(mode.from_tensor(example, static_shapes=True))
-        annotate(graph)
         with tracing(TracingContext(mode)), torch.random.fork_rng(devices=[]):
             return self._compiler(module, examples)
 
@@ -148,9 +149,9 @@ class Backend:
 def annotate(graph: Recorder) -> None:
     """Give each tensor node the fake value that backends, and Inductor's cache, look for."""
     for node, meta in graph.metas.items():
-        node.meta["example_value"] = (
-            meta.fakes[0] if meta.fakes else graph.fakes.operands([meta], fresh=False)[0]
-        )
+        if not meta.fakes:
+            meta.fakes.append(graph.fakes.make(meta))
+        node.meta["example_value"] = meta.fakes[0]
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

@@ -7,6 +7,7 @@ import operator
 import types
 from typing import Any
 
+from tracer.guards.gate import UNREAD, Input
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Identity, Obj, Sym, Value
 from tracer.rules.python import numbers
@@ -29,6 +30,8 @@ def _check(cls: type, complaint: str, result: Any) -> Any:
 
 @rule(bool, operator.truth)
 def _truth(space: Space, value: Value = False) -> Value:
+    if type(value) is Input and value.value is UNREAD and space.is_known_empty(value):
+        return False
     value = space.force(value)
     kind = type(value)
     if kind is tuple or kind in kinds.SCALARS:
