@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from tracer.errors import Unsupported
-from tracer.graph.prediction import Prediction
+from tracer.graph.prediction import OperationFails, Prediction
 from tracer.graph.regions import Region
 from tracer.graph.symbols import Symbols
 from tracer.guards.gate import HOLE, Input
@@ -109,7 +108,11 @@ class GraphInputs:
         if target.meta.requires_grad and torch.is_grad_enabled() and source.real.requires_grad:
             source.expect(f"{HOLE}.is_leaf", "is", str(source.real.is_leaf))
             if source.real.is_leaf:
-                raise Unsupported("a leaf that requires grad is changed in place")
+                leaf = torch.zeros(1, requires_grad=True)
+                try:
+                    (leaf if target is base else leaf[:]).add_(1)
+                except RuntimeError as error:
+                    raise OperationFails(error) from None
 
     def note_operation(
         self, operands: list[TensorValue], predicted: Prediction, overwrites: bool

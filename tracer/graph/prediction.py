@@ -14,6 +14,7 @@ from tracer.errors import Unsupported
 from tracer.graph import trials
 from tracer.graph.fakes import Fakes, Meta
 from tracer.graph.observations import Observations, storage_of
+from tracer.graph.symbols import hint
 
 _DEPENDS_ON_DATA = (
     fake_tensor.DataDependentOutputException,
@@ -21,7 +22,12 @@ _DEPENDS_ON_DATA = (
 )
 _fake_log = logging.getLogger(fake_tensor.__name__)
 
-Run = Callable[[list[torch.Tensor]], Any]
+Run = Callable[[list[torch.Tensor], Callable[[Any], Any]], Any]
+"""Calls the operation on the given tensors, with each symbolic size passed through the function."""
+
+
+def _as_it_is(size: Any) -> Any:
+    return size
 
 
 class NewTensor(NamedTuple):
@@ -86,7 +92,7 @@ def predict(fakes: Fakes, question: Question) -> Prediction:
         operands, seen = _stand_ins(metas, "zeros", trials.zeros_like, may_write), Observations()
         with contextlib.suppress(Exception):
             with trials.TrialMode(seen):
-                result = run(operands)
+                result = run(operands, _as_it_is)
             predicted = _summarize(fakes, question, operands, result, seen)
             if not predicted.is_unique:
                 return predicted
@@ -97,7 +103,7 @@ def predict(fakes: Fakes, question: Question) -> Prediction:
     try:
         with mode:
             mode.seen = seen
-            result = run(operands)
+            result = run(operands, _as_it_is)
     except Exception as error:
         failure = error
     else:
@@ -169,11 +175,10 @@ def _explain(question: Question, error: Exception) -> Exception:
     is_aten_check = isinstance(
         error, (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
     )
-    is_plain = question.is_static and not question.wraps_tensors
-    if is_aten_check and is_plain and not any(meta.is_unique for meta in metas):
+    if is_aten_check and not question.wraps_tensors and not any(meta.is_unique for meta in metas):
         with torch.random.fork_rng(devices=[]):
             try:
-                question.run([trials.zeros_like(meta) for meta in metas])
+                question.run([trials.zeros_like(meta) for meta in metas], hint)
             except Exception as real:
                 if not isinstance(real, torch.linalg.LinAlgError):
                     return OperationFails(real)

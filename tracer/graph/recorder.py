@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -277,8 +277,8 @@ class Recorder:
     ) -> Prediction:
         tensor_nodes = {self.node(tensor) for tensor in operands.tensors}
 
-        def run(tensors: list[torch.Tensor]) -> Any:
-            remaining, sizes = iter(tensors), iter(operands.sizes)
+        def run(tensors: list[torch.Tensor], convert: Callable[[Any], Any]) -> Any:
+            remaining, sizes = iter(tensors), map(convert, operands.sizes)
 
             def operand(node: Any) -> Any:
                 if type(node) is fx.Node:
@@ -296,7 +296,13 @@ class Recorder:
         is_static = not self.symbols.inputs or not (operands.sizes or any(torch.SymInt in map(type, m.shape + m.stride) for m in metas))
         may_write = prediction.is_in_place(name) or "out" in kwargs
         question = Question(name, run, metas, operands.key, may_write, self.modes.wraps_tensors, is_static)
-        predicted = prediction.predict(self.fakes, question)
+        try:
+            predicted = prediction.predict(self.fakes, question)
+        except prediction.OperationFails:
+            if not is_static:
+                for _, source in self.symbols.inputs.values():
+                    self.heap.concrete(Sym(source))  # it is only known to fail at these sizes
+            raise
         if not predicted.is_unique:
             self._memo[key] = predicted
         return predicted

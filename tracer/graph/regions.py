@@ -20,22 +20,31 @@ class Region:
         self.lifted: dict[fx.Node, fx.Node] = {}  # the parent's node, and our placeholder for it
         self.sizes: dict[Any, fx.Node] = {}  # by sympy expression
         self.first_op: fx.Node | None = None
-        self.size = 0
 
     def placeholder(self, prefix: str = "arg") -> fx.Node:
-        self.size += 1
         name = f"{prefix}{self.size}"
-        node = self.graph.create_node("placeholder", name, name=name)
-        if self.first_op is not None:
-            self.first_op.prepend(node)
-        return node
+        return self._insert(fx.Node(self.graph, name, "placeholder", name, (), {}), self.first_op)
 
     def add(self, op: str, target: Any, args: tuple[Any, ...], kwargs: Any, name: str) -> fx.Node:
-        self.size += 1
-        node = self.graph.create_node(op, target, args, kwargs, f"{name.strip('_')}_{self.size}")
+        name = f"{name.strip('_') if name.isidentifier() else 'call'}_{self.size}"
+        node = self._insert(fx.Node(self.graph, name, op, target, args, kwargs or {}), None)
         if self.first_op is None:
             self.first_op = node
         return node
+
+    def _insert(self, node: fx.Node, before: fx.Node | None) -> fx.Node:
+        """What `Graph.create_node` does, less its search for a free name, in a third of the time."""
+        graph: Any = self.graph
+        graph._graph_namespace._used_names.add(node.name)
+        graph._graph_namespace._obj_to_name[node] = node.name
+        (before or graph._root)._prepend(node)  # type: ignore[union-attr]
+        graph._find_nodes_lookup_table.insert(node)
+        graph._len += 1
+        return node
+
+    @property
+    def size(self) -> int:
+        return self.graph._len
 
     def call(self, function: Any, *args: Any, **kwargs: Any) -> fx.Node:
         return self.add("call_function", function, args, kwargs, function.__name__)

@@ -57,6 +57,7 @@ class Heap(Outside):
         self.locks: dict[Obj, None] = {}  # to hold while the writes are made
         self.effects: list[tuple[Callable[..., Any], tuple[Value, ...]]] = []
         self.hard_keys: dict[Value, Value] = {}  # keys that Python code compares, and their hashes
+        self.ordinary_attributes: dict[tuple[int, str], tuple[Value, Value]] = {}  # see `getattr`
         self._class_attributes: dict[tuple[int, str], Value] = {}
         self._namespaces: dict[int, Obj] = {}
         self._measured: set[Obj] = set()
@@ -396,7 +397,7 @@ class Heap(Outside):
             self.expect_identity(key.source)
             real_key = key.source.real
         real = dict.get(source.real, real_key, MISSING)
-        text = self.gate.constant(real_key)
+        text = repr(key) if type(key) is str else self.gate.constant(real_key)
         if mapping.cls in _PLAIN_MAPPINGS:
             step = f"{HOLE}[{text}]"
             if real is MISSING:
@@ -430,6 +431,7 @@ class Heap(Outside):
             mapping.data[key] = value
         if mapping.owner is not None and not isinstance(mapping.owner, Obj):
             self._class_attributes.clear()
+            self.ordinary_attributes.clear()
 
     def mutate(
         self, container: Obj, method: str, *args: Any, recorded: tuple[Value, ...] = ()

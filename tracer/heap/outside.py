@@ -32,6 +32,9 @@ class Outside:
         self.variation = variation
         self.objects: dict[int, Obj] = {}  # by the id of the real object
         self.origins: dict[int, tuple[Value, Input]] = {}  # of tuples, which have no room for one
+        self._pinned: dict[int, tuple[Value, Any]] = {}
+        self._object_types: set[type] = set()
+        self._type_facts: dict[int, tuple[Fact]] = {}
         self._compared: dict[int, Input] = {}
 
     def force(self, value: Value) -> Value:
@@ -87,6 +90,13 @@ class Outside:
 
     def pinned(self, real: Any) -> Value:
         """The value of an object that is the same in every call, such as one of our globals."""
+        if id(real) in self._pinned:
+            return self._pinned[id(real)][0]
+        value = self._pin(real)
+        self._pinned[id(real)] = (value, real)
+        return value
+
+    def _pin(self, real: Any) -> Value:
         kind = type(real)
         if kind in kinds.ATOMS or kinds.is_pinned(kind) or kinds.is_our_function(real):
             return real
@@ -100,6 +110,9 @@ class Outside:
         """An Obj through which to reach the fields of a forced value, even of a constant."""
         if isinstance(value, Obj):
             return value
+        known = self.objects.get(id(value))
+        if known is not None and known.source is not None and known.source.is_constant:
+            return known
         return self._object(self.gate.constant_input(value))
 
     def source_of(self, value: Value) -> Input | None:
@@ -124,8 +137,11 @@ class Outside:
     def _expect_type(self, source: Input) -> None:
         if not source.is_typed:
             source.is_typed = True
-            fact = Fact(TYPE, "is", self.gate.constant(type(source.real)))
-            source.facts = (fact,) if source.facts == LOADED else (fact, *source.facts)
+            cls = type(source.real)
+            facts = self._type_facts.get(id(cls))
+            if facts is None:
+                facts = self._type_facts[id(cls)] = (Fact(TYPE, "is", self.gate.constant(cls)),)
+            source.facts = facts if source.facts is LOADED else facts + source.facts
 
     def expect_identity(self, source: Input) -> None:
         if not source.is_constant:
@@ -151,7 +167,7 @@ class Outside:
     def _read(self, source: Input) -> Value:
         real = source.real
         kind = type(real)
-        if kind is not torch.Tensor and kind is not dict:
+        if kind not in self._object_types:
             if (
                 kind in kinds.SINGLETONS
                 or kinds.is_pinned(kind)
@@ -170,6 +186,8 @@ class Outside:
                 return self._read_tuple(source)
             if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
                 return self._read_method(source)
+            if kind is not types.FunctionType:
+                self._object_types.add(kind)
         return self._object(source)
 
     def _read_tuple(self, source: Input) -> Value:

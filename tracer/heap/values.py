@@ -7,6 +7,7 @@ value that nothing has looked at yet. The rest are here.
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -73,12 +74,13 @@ class TensorValue(Obj):
 class Cursor(Obj):
     """An iterator over a builtin container. Its `data` is a real one over that container's."""
 
-    __slots__ = ("is_exhausted", "maker", "origin", "taken")
+    __slots__ = ("is_exhausted", "maker", "origin", "size", "taken")
 
     def __init__(self, cls: type, born: int, data: Any, maker: Any, origin: Value) -> None:
         super().__init__(cls, born, data)
         self.maker: Callable[[Any], Any] = maker  # `maker(origin)` makes the real thing
         self.origin = origin
+        self.size = operator.length_hint(data)  # of the container, at the start
         self.taken = 0
         self.is_exhausted = False
 

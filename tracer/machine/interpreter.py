@@ -7,8 +7,37 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tracer.errors import GiveUp, InvalidControlFlow, Unsupported
-from tracer.lowering import program as op
-from tracer.lowering.program import DONE, NULL, UNBOUND
+from tracer.lowering.program import (
+    APPLY,
+    BEGIN_HANDLER,
+    BRANCH,
+    CALL,
+    CONST,
+    COPY,
+    DELEGATE_EXIT,
+    DONE,
+    END_HANDLER,
+    JUMP,
+    LOAD_ATTRIBUTE,
+    LOAD_CELL,
+    LOAD_GLOBAL,
+    LOAD_HANDLED,
+    LOAD_LOCAL,
+    LOAD_SCOPE,
+    LOAD_SLOT,
+    LOOP_EXIT,
+    NULL,
+    PACK,
+    POP,
+    RAISE,
+    RETURN,
+    SPREAD,
+    STORE_LOCAL,
+    SWAP,
+    TRUTH,
+    UNBOUND,
+    YIELD,
+)
 from tracer.lowering.steps import Scope
 from tracer.machine.frame import Frame, GeneratorFrame, Resumer, State, handled_exception
 
@@ -108,32 +137,32 @@ def _advance(space: Space) -> Any:
         while True:
             kind, a, b = ops[pc]
             pc += 1
-            if kind < op.APPLY:
-                if kind == op.LOAD_LOCAL:
+            if kind < APPLY:
+                if kind == LOAD_LOCAL:
                     if (value := slots[a]) is UNBOUND:
                         frame.pc = pc
                         raise _unbound(space, frame, a)
                     stack.append(value)
-                elif kind == op.CONST:
+                elif kind == CONST:
                     stack.append(a)
-                elif kind == op.BRANCH:
+                elif kind == BRANCH:
                     value = stack.pop()
                     if value is b or (value is not (not b) and space.force(value) is b):
                         pc = a
-                elif kind == op.STORE_LOCAL:
+                elif kind == STORE_LOCAL:
                     slots[a] = stack.pop()
-                elif kind == op.LOAD_GLOBAL:
+                elif kind == LOAD_GLOBAL:
                     if (value := space.load_global(frame.scope, a)) is UNBOUND:
                         frame.pc = pc
                         raise space.error(NameError, f"name {a!r} is not defined")
                     stack.append(value)
-                elif kind == op.POP:
+                elif kind == POP:
                     stack.pop()
-                elif kind == op.LOOP_EXIT:
+                elif kind == LOOP_EXIT:
                     if stack[-1] is DONE:
                         del stack[-b:]
                         pc = a
-                elif kind == op.RETURN:
+                elif kind == RETURN:
                     value = stack.pop()
                     frames.pop()
                     if not frames:
@@ -142,7 +171,7 @@ def _advance(space: Space) -> Any:
                         value = finish_generator(space, frame, value)
                     frames[-1].stack.append(value)
                     break
-                elif kind == op.JUMP:
+                elif kind == JUMP:
                     frame.pc = pc
                     space.step += 1
                     if space.step > space.last_step:
@@ -151,21 +180,23 @@ def _advance(space: Space) -> Any:
                 else:
                     frame.pc = pc
                     _execute_rare(space, frame, kind, a)
-                    break
+                    if kind == YIELD:
+                        break
+                    pc = frame.pc
                 continue
 
             kwargs = NO_KEYWORDS
-            if kind == op.APPLY:
+            if kind == APPLY:
                 function, args = a, b[0](stack)
                 if b[1]:
                     del stack[-b[1] :]
-            elif kind == op.LOAD_ATTRIBUTE:
+            elif kind == LOAD_ATTRIBUTE:
                 function, args = getattr, (stack.pop(), a)
-            elif kind == op.TRUTH:
+            elif kind == TRUTH:
                 if stack[-1] is True or stack[-1] is False:
                     continue
                 function, args = bool, (stack.pop(),)
-            elif kind == op.CALL:
+            elif kind == CALL:
                 function, *args = stack[-a:]
                 del stack[-a:]
                 if function is NULL:
@@ -200,10 +231,11 @@ def _advance(space: Space) -> Any:
                         f"calls nest deeper than the recursion limit of {sys.getrecursionlimit()}",
                         "Look for a recursion that never ends, or use sys.setrecursionlimit.",
                     )
-                for below in result.below:
-                    below.depth = frame.depth
-                frames += result.below
-                result.below = ()
+                if result.below:
+                    for below in result.below:
+                        below.depth = frame.depth
+                    frames += result.below
+                    result.below = ()
                 frames.append(result)
                 break
             stack.append(result)
@@ -211,21 +243,21 @@ def _advance(space: Space) -> Any:
 
 def _execute_rare(space: Space, frame: Frame, kind: int, a: Any) -> None:
     stack = frame.stack
-    if kind == op.LOAD_CELL:
+    if kind == LOAD_CELL:
         if (value := space.load_cell(frame.slots[a])) is UNBOUND:
             raise _unbound(space, frame, a)
         stack.append(value)
-    elif kind == op.PACK:
+    elif kind == PACK:
         stack[len(stack) - a :] = (tuple(stack[len(stack) - a :]),)
-    elif kind == op.SPREAD:
+    elif kind == SPREAD:
         stack += space.force(stack.pop())[::-1]
-    elif kind == op.LOAD_SLOT:
+    elif kind == LOAD_SLOT:
         stack.append(frame.slots[a])
-    elif kind == op.SWAP:
+    elif kind == SWAP:
         stack[-1], stack[-a] = stack[-a], stack[-1]
-    elif kind == op.COPY:
+    elif kind == COPY:
         stack.append(stack[-a])
-    elif kind == op.YIELD:
+    elif kind == YIELD:
         assert isinstance(frame, GeneratorFrame)
         frame.state = State.SUSPENDED
         space.frames.pop()
@@ -233,23 +265,23 @@ def _execute_rare(space: Space, frame: Frame, kind: int, a: Any) -> None:
         space.frames[-1].stack.append(
             (False, value) if frame.resumer is Resumer.DELEGATE else value
         )
-    elif kind == op.DELEGATE_EXIT:
+    elif kind == DELEGATE_EXIT:
         finished, value = stack.pop()
         if finished:
             stack.pop()
             frame.pc = a
         stack.append(value)
-    elif kind == op.LOAD_SCOPE:
+    elif kind == LOAD_SCOPE:
         stack.append(frame.scope)
-    elif kind == op.BEGIN_HANDLER:
+    elif kind == BEGIN_HANDLER:
         stack.insert(-1, frame.handling)
         frame.handling = stack[-1]
-    elif kind == op.END_HANDLER:
+    elif kind == END_HANDLER:
         frame.handling = space.force(stack.pop())
-    elif kind == op.LOAD_HANDLED:
+    elif kind == LOAD_HANDLED:
         stack.append(handled_exception(space.frames))
     else:
-        assert kind == op.RAISE
+        assert kind == RAISE
         raise Raised(stack.pop(), needs_context=a)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import logging
 import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch import fx
@@ -196,7 +198,8 @@ class Cache:
             self._backend.traces,
             space_type,
         )
-        trace = capture(request)
+        with _collector_paused():
+            trace = capture(request)
         space = trace.space
         module = run_graph = None
         if trace.writer is not None and (space.graph.operations or trace.writer.outputs):
@@ -233,6 +236,18 @@ class Cache:
         )
         for listener in observation.listeners:
             listener(record)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A capture makes many objects and frees few, so the collector would only rescan them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _run_plain(position: Position, values: Sequence[Any]) -> Any:

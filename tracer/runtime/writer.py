@@ -180,6 +180,7 @@ class Writer:
             return self._call(value.function, value.args)
         if type(value) is Cursor:
             iterator = self._call(value.maker, (value.origin,))
+            self._check_rebuildable(value)
             return f"{self._constant(_advanced)}({iterator}, {None if value.is_exhausted else value.taken})"
         if cls is types.GeneratorType:
             return self._generator(value)
@@ -203,8 +204,8 @@ class Writer:
             )
         if base is collections.deque:
             return f"{self._constant(_new_deque)}({self._constant(cls)}, {data.maxlen})"
-        if base is frozenset and cls is base:
-            return self._set(cls, data)
+        if cls is frozenset or (cls is set and kinds.ATOMS.issuperset(map(type, data))):
+            return self._set(value)
         immutable_parts = (
             (data,)
             if base in kinds.SCALARS
@@ -214,10 +215,29 @@ class Writer:
         )
         return self._call(base.__new__, (cls, *immutable_parts))
 
-    def _set(self, cls: type, members: Any) -> str:
-        if kinds.ATOMS.issuperset(map(type, members)):
-            return f"{cls.__name__}({self._constant(members)})"  # which keeps the order
-        return f"{cls.__name__}(({self.listed(members)}))"
+    def _check_rebuildable(self, cursor: Cursor) -> None:
+        """A new iterator is only like the old if the container has kept its size, or a list grew."""
+        container = self._space.contents(cursor.origin)
+        if type(container) is tuple and type(cursor.origin) is Obj and not issubclass(cursor.origin.cls, tuple):
+            container = self._space.contents(container[0])  # of a dict's view
+        if cursor.is_exhausted or type(container) is range:
+            return
+        has_grown = cursor.maker is list.__iter__ and len(container) > cursor.size
+        if len(container) != cursor.size and not has_grown:
+            raise Recapture(cursor.born, Unsupported("an iterator outlives a change to its container"))
+
+    def _set(self, value: Obj) -> str:
+        """Source for a set or frozenset with the members of `value`, and for numbers their order."""
+        members = value.data
+        cls = type(members)
+        if not kinds.ATOMS.issuperset(map(type, members)):
+            return f"{cls.__name__}(({self.listed(members)}))"
+        for seed in (members, tuple(members)):
+            if list(cls(seed)) == list(members):
+                return f"{cls.__name__}({self._constant(seed)})"
+        if str in map(type, members):  # whose order differs in each process anyway
+            return f"set({self._constant(members)})"
+        raise Recapture(value.born, Unsupported("a set whose order depends on its history is needed outside the graph"))
 
     def _generator(self, generator: Obj) -> str:
         frame = generator.data
@@ -246,11 +266,11 @@ class Writer:
                     lines.append(
                         f"{self._constant(base.move_to_end)}({name}, {self.expression(key)})"
                     )
-        elif base in (dict, list, set, collections.deque) and data:
+        elif base in (dict, list, set, collections.deque) and data and not (cls is set and kinds.ATOMS.issuperset(map(type, data))):
             items = (
                 self._dict_display(data)
                 if base is dict
-                else self._set(set, data)
+                else self._set(value)
                 if base is set
                 else f"({self.listed(data)})"
             )

@@ -55,7 +55,7 @@ class Space(Heap):
         self.before_commit: list[Callable[[], None]] = []
         self._handlers: dict[int, tuple[list[Rule], object]] = {}
         self._scopes: dict[int, Scope] = {}
-        self._globals: dict[Scope, dict[str, Value]] = {}
+        self._globals: dict[int, tuple[Obj, Obj]] = {}
 
     # Calls
 
@@ -63,17 +63,13 @@ class Space(Heap):
         self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS
     ) -> Value:
         """The result of a call, or a frame that will return it."""
-        while True:
-            kind = type(function)
-            if kind is Bound:
+        while (found := self._handlers.get(id(function))) is None:
+            if type(function) is Bound:
                 function, args = function.function, (function.owner, *args)
-            elif kind is Input:
+            elif type(function) is Input:
                 function = self.force(function)
             else:
-                break
-        found = self._handlers.get(id(function))
-        if found is None:
-            found = self._handlers[id(function)] = (self._find_handlers(function), function)
+                self._handlers[id(function)] = (self._find_handlers(function), function)
         try:
             for handler in found[0]:
                 result = handler(self, *args, **kwargs) if kwargs else handler(self, *args)
@@ -277,19 +273,25 @@ class Space(Heap):
         return keywords
 
     def globals_of(self, scope: Scope) -> Obj:
-        label = f"vars({scope.globals.get('__name__')})"
-        return self.force(self.gate.constant_input(scope.globals, label))  # type: ignore[no-any-return]
+        return self._namespaces_of(scope)[0]
+
+    def _namespaces_of(self, scope: Scope) -> tuple[Obj, Obj]:
+        found = self._globals.get(id(scope.globals))
+        if found is None:
+            label, pin = f"vars({scope.globals.get('__name__')})", self.gate.constant_input
+            found = self._globals[id(scope.globals)] = (
+                self.force(pin(scope.globals, label)),
+                self.force(pin(scope.builtins, "vars(builtins)")),
+            )
+        return found
 
     def load_global(self, scope: Scope, name: str) -> Value:
         if scope.is_ours:
-            known = self._globals.setdefault(scope, {})
-            if name not in known:
-                real = scope.globals.get(name, MISSING)
-                known[name] = self.pinned(scope.builtins[name] if real is MISSING else real)
-            return known[name]
-        found = self.get_key(self.globals_of(scope), name)
+            real = scope.globals.get(name, MISSING)
+            return self.pinned(scope.builtins[name] if real is MISSING else real)
+        namespace, builtins = self._globals.get(id(scope.globals)) or self._namespaces_of(scope)
+        found = self.get_key(namespace, name)
         if found is MISSING:
-            builtins = self.force(self.gate.constant_input(scope.builtins, "vars(builtins)"))
             found = self.get_key(builtins, name)
         return UNBOUND if found is MISSING else found
 

@@ -24,6 +24,7 @@ _ORDINARY_MODULES = frozenset(
     "builtins collections functools itertools operator re types _contextvars _random _thread "
     "weakref typing".split()
 )
+_METHODS = frozenset({types.FunctionType, *kinds.METHOD_DESCRIPTORS})
 _VALID_VERSION_FLAG = 1 << 19  # comes and goes with the interpreter's caches
 
 
@@ -241,6 +242,10 @@ def _missing(space: Space, owner: Value, name: str) -> Exception:
     elif issubclass(type(owner), types.ModuleType):
         subject = f"module {vars(owner).get('__name__')!r}"
     else:
+        cls = space.type_of(owner)
+        if kinds.is_slot(space.lookup(cls, name)):  # whose wording depends on the version
+            layout = {"__slots__": (name,), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
+            space.native(getattr, type(cls.__name__, (), layout)(), name)
         subject = f"{space.type_name(owner)!r} object"
     raised = space.error(AttributeError, f"{subject} has no attribute {name!r}")
     raised.error.members = {"name": name, "obj": owner}
@@ -267,10 +272,24 @@ def _getattr(space: Space, owner: Value, name: Value, default: Value = MISSING) 
     owner = space.force(owner)
     if type(name) is not str:
         name = _name(space, name)
-    cls = space.type_of(owner)
+    cls = owner.cls if type(owner) is Obj else space.type_of(owner)
+    # Most lookups repeat: the class has a method or nothing, so only the instance is left to ask.
+    ordinary = space.ordinary_attributes.get((id(cls), name))
+    if ordinary is not None:
+        if (found := _own_attribute(space, owner, name)) is not MISSING:
+            return found
+        if ordinary[0] is not MISSING:
+            return Bound(ordinary[0], owner)
+        if ordinary[1] is not MISSING and default is MISSING:
+            return space.call(ordinary[1], (owner, name))
+
     hook = space.lookup(cls, "__getattribute__")
     finder = _finder_of(hook)
     found = Pending(hook, (owner, name)) if finder is None else finder(space, owner, cls, name)
+    if finder is _find_on_instance or finder is _find_on_module:
+        attribute = space.lookup(cls, name)
+        if attribute is MISSING or space.type_of(attribute) in _METHODS:
+            space.ordinary_attributes[id(cls), name] = (attribute, MISSING)
     if found is not MISSING and type(found) is not Pending:
         return found
     fallback = space.lookup(cls, "__getattr__")
@@ -279,6 +298,8 @@ def _getattr(space: Space, owner: Value, name: Value, default: Value = MISSING) 
             found = Pending(_or_fallback, (owner, name, *found))
         elif space.type_of(fallback) is types.FunctionType:
             found = Pending(fallback, (owner, name))
+            if finder is _find_on_instance and space.lookup(cls, name) is MISSING:
+                space.ordinary_attributes[id(cls), name] = (MISSING, fallback)
         else:
             found = Pending(_fall_back, (owner, name))
     if default is MISSING:

@@ -42,15 +42,19 @@ rule(steps.globals_of)(lambda space, scope: space.globals_of(space.force(scope))
 
 @rule(steps.make_function)
 def _make_function(space: Space, code: types.CodeType, scope: steps.Scope) -> Value:
+    code, scope = space.force(code), space.force(scope)
+    cells = tuple([_make_cell(space, UNBOUND) for _ in code.co_freevars]) or None
     return space.new(
         types.FunctionType, scope, __code__=code, __defaults__=None, __kwdefaults__=None,
-        __closure__=None, __qualname__=code.co_qualname,
+        __closure__=cells, __qualname__=code.co_qualname,
     )  # fmt: skip
 
 
 @rule(steps.with_function_part)
 def _with_function_part(space: Space, part: Value, function: Value, name: str) -> Value:
-    function = space.force(function)
+    function, name = space.force(function), space.force(name)
+    if function.source is not None:
+        return rulebook.DECLINED
     if name == "__annotations__":
         part = space.call(steps.make_dict, space.force(part))
     space.store_member(function, name, part)
