@@ -1,0 +1,109 @@
+"""Numbers and sizes that change, and the limit on recompiles."""
+
+import warnings
+
+import optree
+import pytest
+import torch
+
+import tracer
+from tests.tracer.support import Graphs, gradients, small_model, whole
+
+
+def centre(x, shift):
+    return x - x.sum(0) / x.shape[0] + shift
+
+
+@pytest.mark.parametrize(("dynamic", "captures"), [(True, 1), (None, 2), (False, 4)])
+def test_dynamic_decides_when_sizes_become_symbolic(dynamic, captures):
+    graphs = Graphs()
+    compiled = whole(centre, graphs, dynamic=dynamic)
+    for rows in (3, 4, 5, 6, 3):
+        x = torch.randn(rows, 2)
+        torch.testing.assert_close(compiled(x, 1), centre(x, 1))
+    assert len(graphs) == captures
+
+
+@pytest.mark.parametrize(("dynamic", "captures"), [(True, 1), (None, 2), (False, 2)])
+def test_sizes_and_floats_change_on_inductor(dynamic, captures, config):
+    config.max_recompiles = captures  # one more would raise
+    compiled = whole(centre, "inductor", dynamic=dynamic)
+    calls = [(3, 0.5), (4, 1.5)] + ([] if dynamic is False else [(7, 2.5), (19, -0.25)])
+    for rows, shift in calls:
+        x = torch.randn(rows, 2)
+        torch.testing.assert_close(compiled(x, shift), centre(x, shift))
+
+
+def test_a_branch_on_a_symbolic_number_is_guarded():
+    def function(x, n):
+        return x * n if n % 2 else x - n // 3
+
+    graphs = Graphs()
+    compiled, x = whole(function, graphs), torch.ones(1)
+    for n in range(-9, 9):
+        assert compiled(x, n) == function(x, n)
+    assert len(graphs) <= 3
+
+
+def test_arithmetic_on_symbolic_numbers_stays_exact():
+    def function(x, n, rate):
+        return x + 1, n**3 + 1, n / 7, rate * 0.1, round(rate)
+
+    compiled = whole(function)
+    for n, rate in [(2, 0.5), (3, 1.5), (2**40 + 1, 2.5), (-5, 1e300)]:
+        assert repr(compiled(torch.ones(1), n, rate)) == repr(function(torch.ones(1), n, rate))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_thousand_optimizer_steps_take_at_most_three_graphs(backend, config):
+    def update(params, mean, step, rate):
+        mean = optree.tree_map(lambda m, p: 0.9 * m + 0.1 * p, mean, params)
+        size = rate / (1 - 0.9**step)
+        return optree.tree_map(lambda p, m: p - size * m, params, mean), mean
+
+    def train(update):
+        params, mean = {"w": [torch.ones(3)]}, {"w": [torch.zeros(3)]}
+        for step in range(1, 1001):
+            params, mean = update(params, mean, step, 0.01 / step**0.5)
+        return params, mean
+
+    config.max_recompiles = 3  # one more would raise
+    torch.testing.assert_close(train(whole(update, backend)), train(update))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_twelve_batch_sizes_take_at_most_three_graphs(backend, config):
+    config.max_recompiles = 3
+    plain, compiled = small_model(), whole(small_model(), backend)
+    for size in (8, 3, 1, 2, 4, 5, 6, 7, 9, 16, 33, 64):
+        x = torch.randn(size, 4)
+        outputs = [model(x) for model in (compiled, plain)]
+        torch.testing.assert_close(*outputs)
+        sum(outputs).mean().backward()
+    torch.testing.assert_close(gradients(compiled), gradients(plain))
+
+
+def by_label(x, label):
+    return x + (label == "a") + len(label.upper())
+
+
+def test_past_the_limit_calls_are_plain_with_one_warning_that_names_the_guard(config):
+    config.max_recompiles = 2
+    graphs = Graphs()
+    compiled, x = tracer.compile(by_label, backend=graphs), torch.zeros(1)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for label in ("a", "bb", "ccc", "dddd", "a"):
+            assert compiled(x, label) == by_label(x, label)
+    (warning,) = [each for each in caught if each.category is RuntimeWarning]
+    assert "'ccc'" in str(warning.message)
+    assert warning.filename == __file__
+    assert (len(graphs), graphs.runs) == (2, 3)
+
+
+def test_past_the_limit_fullgraph_raises(config):
+    config.max_recompiles = 1
+    compiled = whole(by_label)
+    compiled(torch.zeros(1), "a")
+    with pytest.raises(tracer.Unsupported, match="'bb'"):
+        compiled(torch.zeros(1), "bb")
+    assert compiled(torch.zeros(1), "a") == 2

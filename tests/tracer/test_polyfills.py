@@ -1,0 +1,83 @@
+"""Each built-in polyfill inside a whole graph. It may be refused, but never differ."""
+
+import copy
+import functools
+import itertools
+import random
+
+import pytest
+import torch
+
+import polyfills
+import tracer
+from polyfills.registry import name_of
+from polyfills.verification import split_keywords
+from tests.polyfills import optree_examples, stdlib_examples
+from tests.tracer.support import Graphs, whole
+
+SAMPLE_SIZE = 4
+ITEMS_OF_AN_ITERATOR = 8
+
+
+class Refused(BaseException):
+    """Gets past `verify`, which would compare an Exception."""
+
+
+def call_and_consume(x, original, args, kwargs):
+    result = original(*args, **kwargs)
+    if hasattr(type(result), "__next__"):
+        result = list(itertools.islice(result, ITEMS_OF_AN_ITERATOR))
+    return x + 1, result
+
+
+def is_captured(original, build_example):
+    """Whether a graph ran. Raises if the compiled call differs from the plain one."""
+    graphs = Graphs()
+
+    def plain(*example):
+        return call_and_consume(torch.ones(1), original, *split_keywords(example))
+
+    def compiled(*example):
+        try:
+            function = whole(call_and_consume, graphs)
+            return function(torch.ones(1), original, *split_keywords(example))
+        except tracer.Unsupported:
+            raise Refused from None
+
+    with polyfills.scoped_substitutions():
+        polyfills.substitute_in_graph(plain)(compiled)  # lets `verify` compare the two
+        try:
+            polyfills.verify(plain, [lambda: wrapped_keywords(build_example())])
+        except Refused:
+            return False
+    return graphs.runs > 0
+
+
+def wrapped_keywords(example):
+    """Keeps `verify` from spreading the keywords, so that they reach `original` as they are."""
+    args, kwargs = split_keywords(example)
+    return *args, polyfills.Keywords(kwargs), polyfills.Keywords()
+
+
+def check_sample(original, builders):
+    random.Random(0).shuffle(builders)
+    outcomes = (is_captured(original, builder) for builder in builders)
+    sample = list(itertools.islice(outcomes, SAMPLE_SIZE))
+    assert any(sample) or any(outcomes), "no example was captured"
+
+
+def polyfill_name(original):
+    return polyfills.lookup(original).traceable.__name__
+
+
+@pytest.mark.filterwarnings("ignore:PyTreeSpec")
+@pytest.mark.parametrize("original", optree_examples.EXAMPLES, ids=polyfill_name)
+def test_optree(original, fold):
+    build = optree_examples.EXAMPLES[original]
+    check_sample(original, [lambda index=index: build()[index] for index in range(len(build()))])
+
+
+@pytest.mark.parametrize("original", stdlib_examples.EXAMPLES, ids=name_of)
+def test_stdlib(original, fold):
+    templates = stdlib_examples.TEMPLATES[original]
+    check_sample(original, [functools.partial(copy.deepcopy, each) for each in templates])
