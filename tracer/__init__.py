@@ -2,6 +2,7 @@
 
 from tracer.api import Capture, capture, compile, reset
 from tracer.errors import BackendError, InternalError, Unsupported
+from tracer.reporting.explaining import explain
 from tracer.settings import config
 
 __all__ = [
@@ -12,5 +13,6 @@ __all__ = [
     "capture",
     "compile",
     "config",
+    "explain",
     "reset",
 ]

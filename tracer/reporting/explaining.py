@@ -1,0 +1,51 @@
+"""`explain`. It imports rich only when a report is printed."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tracer import api
+from tracer.reporting.findings import Findings
+from tracer.runtime.modules import CompiledModule
+from tracer.runtime.observation import observing
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+class Explanation(Findings):
+    """The graphs, breaks, folds and guards of one call. Print it, with `print` or with rich."""
+
+    def __str__(self) -> str:
+        from tracer.reporting import terminal
+
+        return terminal.plain_text(self)
+
+    def __rich__(self) -> RenderableType:
+        from tracer.reporting import terminal
+
+        return terminal.render(self)
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Call `fn(*args, **kwargs)` once, compiled afresh with the eager backend, and report on it.
+
+    If `fn` is already compiled, what it wraps is called, and its own captures are left alone.
+    """
+    function = _uncompiled(fn)
+    with observing() as records:
+        api.compile(function, backend="eager")(*args, **kwargs)
+    return Explanation(function, [each for each in records if each.function is function])
+
+
+def _uncompiled(function: Any) -> Any:
+    if isinstance(function, CompiledModule):
+        return function._orig_mod
+    if isinstance(function, types.MethodType):
+        return types.MethodType(_uncompiled(function.__func__), function.__self__)
+    # `__wrapped__` alone would also strip a decorator of the user's.
+    if isinstance(function, types.FunctionType) and function.__globals__ is vars(api):
+        return _uncompiled(vars(function)["__wrapped__"])
+    return function

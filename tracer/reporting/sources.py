@@ -1,0 +1,103 @@
+"""The user's source, marked with what a capture did at each line."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import linecache
+import site
+import sysconfig
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from tracer.errors import Location
+from tracer.reporting.findings import qualified
+from tracer.runtime.observation import SegmentRecord
+
+Mark = Literal["plain", "captured", "inlined", "folded", "broken"]
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    "<",  # generated and frozen code
+)
+
+
+@dataclasses.dataclass
+class Line:
+    number: int
+    text: str
+    mark: Mark = "plain"
+    notes: dict[str, None] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Excerpt:
+    filename: str
+    lines: list[Line]
+
+
+def text_at(place: Location) -> str:
+    return linecache.getline(place.filename, place.line).strip()
+
+
+def _is_users(place: Location) -> bool:
+    return not place.filename.startswith(_LIBRARIES)
+
+
+def _innermost_of_user(stack: Sequence[Location]) -> list[Location]:
+    return list(filter(_is_users, stack))[-1:]
+
+
+def excerpts(segment: SegmentRecord) -> list[Excerpt]:
+    """The user's functions that a segment went through, and whichever function it broke in."""
+    files: dict[str, dict[int, Line]] = {}
+
+    def mark(places: Iterable[Location], kind: Mark, note: str | None = None) -> None:
+        for filename, number, _ in places:
+            lines = files.setdefault(filename, {})
+            source = linecache.getlines(filename)
+            if not 0 < number <= len(source):
+                continue
+            if number not in lines:
+                for each in _enclosing_function("".join(source), number):
+                    lines.setdefault(each, Line(each, source[each - 1].rstrip()))
+            lines[number].mark = kind
+            if note:
+                lines[number].notes[note] = None
+
+    # A later mark matters more, and replaces an earlier one.
+    mark(sorted(filter(_is_users, segment.lines)), "captured")
+    for function, stack in segment.inlined:
+        mark(_innermost_of_user(stack), "inlined", f"inlined {qualified(function)}")
+    for function, stack in segment.folded:
+        mark(_innermost_of_user(stack), "folded", f"folded {qualified(function)}")
+    if (cause := segment.graph_break) is not None:
+        mark([*_innermost_of_user(cause.stack), *cause.stack[-1:]], "broken", cause.reason)
+    return [
+        Excerpt(filename, [lines[number] for number in sorted(lines)])
+        for filename, lines in files.items()
+        if lines
+    ]
+
+
+def _enclosing_function(source: str, line: int) -> range:
+    spans = (span for span in _function_spans(source) if line in span)
+    return min(spans, key=len, default=range(line, line + 1))
+
+
+@functools.lru_cache(maxsize=16)
+def _function_spans(source: str) -> list[range]:
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # the file has been edited since it ran
+        return []
+    return [
+        range(
+            node.decorator_list[0].lineno if node.decorator_list else node.lineno,
+            (node.end_lineno or node.lineno) + 1,
+        )
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef)
+    ]
