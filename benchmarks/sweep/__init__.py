@@ -1,0 +1,1 @@
+"""Compiles published architectures, and compares their outputs and gradients with eager's."""
