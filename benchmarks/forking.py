@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
+import torch
+
 _Item = TypeVar("_Item")
 _PATIENCE = 300.0  # seconds for one item
 
@@ -25,6 +27,8 @@ def summary(error: BaseException) -> str:
 
 
 def _serve(items: Iterator[object], parent: Connection) -> None:
+    # torch rebuilds its thread pool at the first use after a fork, and autograd's threads race to.
+    torch.set_num_threads(1)
     while parent.recv():
         try:
             parent.send(next(items))
@@ -36,7 +40,7 @@ def _serve(items: Iterator[object], parent: Connection) -> None:
 
 @contextlib.contextmanager
 def forked(items: Iterator[_Item], patience: float = _PATIENCE) -> Iterator[Callable[[], _Item]]:
-    """Give a function that advances `items`, an unstarted generator, in a child that else sleeps."""
+    """Give a function that advances `items`, an unstarted generator, in a child process."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
     child = context.Process(target=_serve, args=(items, theirs))

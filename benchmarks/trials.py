@@ -1,5 +1,6 @@
 """One contender on one program: what a forked child does and times."""
 
+import atexit
 import dataclasses
 import functools
 import gc
@@ -78,6 +79,7 @@ def prepare_parent(inductor: bool) -> None:
         contender.compile(lambda x: x.sinh(), backend=backend)(torch.ones(3))
     gc.collect()
     gc.freeze()  # or a child's first full collection copies all of the parent's heap
+    atexit.register(gc.unfreeze)  # extension modules report frozen objects as leaks
 
 
 def trial(

@@ -55,18 +55,25 @@ def parameters(size: int) -> dict[str, Any]:
     }
 
 
+def rates_by_layer(size: int) -> dict[str, float]:
+    return dict.fromkeys(parameters(size), 0.5)
+
+
 def layers(size: int) -> list[Layer]:
     return [Layer(torch.randn(4, 4), torch.randn(4), f"layer{index}") for index in range(size // 2)]
 
 
 def mixed(size: int) -> list[Any]:
-    """Every built-in kind of node, over tensors of 35 shapes and two dtypes."""
+    """Six kinds of node, over tensors of 42 shapes and two dtypes.
+
+    There is no defaultdict, which torch.compile turns into a dict: the row would have no ratio.
+    """
     nodes: list[Callable[[Tensor, Tensor], Any]] = [
         lambda a, b: {"z": a, "a": [b]},
         lambda a, b: Pair(a, (b,)),
         lambda a, b: collections.OrderedDict(y=a, x=b),
         lambda a, b: collections.deque([a, b]),
-        lambda a, b: collections.defaultdict(list, p=a, q=b),
+        lambda a, b: [(a,), {0: b}],
     ]
     return [
         nodes[i % len(nodes)](torch.randn(2 + i % 7, 2 + i % 5), torch.randn(2 + i % 7).double())
@@ -139,6 +146,11 @@ def torch_round_trip(tree: Any) -> Any:
     return python_pytree.tree_unflatten([leaf * 2 for leaf in leaves], spec)
 
 
+@_over("optree.path_lengths", parameters)
+def optree_by_depth(tree: Any) -> Any:
+    return optree.tree_map_with_path(lambda path, x: x / len(path), tree)
+
+
 @_over("optree.paths", parameters)
 def optree_decay(tree: Any) -> Any:
     return optree.tree_map_with_path(lambda path, x: x * (0.9 if path[-1] == "weight" else 1), tree)
@@ -161,8 +173,15 @@ def split(tree: Any) -> Any:
     return optree.tree_transpose_map(lambda x: Pair(x.sin(), x.cos()), tree)
 
 
-@_over("optree.broadcast", lambda size: dict.fromkeys(parameters(size), 0.5), parameters)
-def scale(rates: Any, tree: Any) -> Any:
+@_over("torch_pytree.broadcast", rates_by_layer, parameters)
+def torch_scale(rates: Any, tree: Any) -> Any:
+    leaves, spec = python_pytree.tree_flatten(tree)
+    factors = python_pytree._broadcast_to_and_flatten(rates, spec)
+    return spec.unflatten([x * factor for x, factor in zip(leaves, factors, strict=True)])
+
+
+@_over("optree.broadcast", rates_by_layer, parameters)
+def optree_scale(rates: Any, tree: Any) -> Any:
     return optree.tree_map(operator.mul, tree, optree.tree_broadcast_prefix(rates, tree))
 
 
