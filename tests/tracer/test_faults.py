@@ -10,6 +10,13 @@ import tracer
 from tests.tracer.support import Graphs
 
 
+@pytest.fixture(autouse=True)
+def _keep_a_leaked_mode_from_later_tests():
+    yield
+    while torch._C._len_torch_function_stack():
+        torch._C._pop_torch_function_stack()
+
+
 def step(x, log):
     log.append("ran")
     with torch.no_grad(), torch.autocast("cpu"), torch.device("cpu"):

@@ -18,6 +18,12 @@ from tests.tracer.support import Graphs, whole
 SAMPLE_SIZE = 4
 ITEMS_OF_AN_ITERATOR = 8
 
+# All of the tables' examples for these end in an exception, and a call that raises has no graph.
+EXAMPLES_THAT_RETURN = {
+    itertools.starmap: [(stdlib_examples.MINUS, [(1, 2), (5, 1)])],
+    vars(itertools.chain)["from_iterable"]: [(itertools.chain, ["ab", [], (1, 2)])],
+}
+
 
 class Refused(BaseException):
     """Gets past `verify`, which would compare an Exception."""
@@ -74,10 +80,14 @@ def polyfill_name(original):
 @pytest.mark.parametrize("original", optree_examples.EXAMPLES, ids=polyfill_name)
 def test_optree(original, fold):
     build = optree_examples.EXAMPLES[original]
-    check_sample(original, [lambda index=index: build()[index] for index in range(len(build()))])
+    builders = [lambda index=index: build()[index] for index in range(len(build()))]
+    if polyfill_name(original) == "spec_hash" and not fold:  # only C++ knows its hash function
+        assert not any(is_captured(original, builder) for builder in builders)
+    else:
+        check_sample(original, builders)
 
 
 @pytest.mark.parametrize("original", stdlib_examples.EXAMPLES, ids=name_of)
 def test_stdlib(original, fold):
-    templates = stdlib_examples.TEMPLATES[original]
+    templates = stdlib_examples.TEMPLATES[original] + EXAMPLES_THAT_RETURN.get(original, [])
     check_sample(original, [functools.partial(copy.deepcopy, each) for each in templates])
