@@ -15,7 +15,16 @@ from tracer.graph.symbols import Symbols
 class Meta:
     """All that a capture knows about a tensor. Equal ones are one object, except the unique."""
 
-    __slots__ = ("device", "dtype", "fakes", "is_unique", "requires_grad", "shape", "stride", "zeros")
+    __slots__ = (
+        "device",
+        "dtype",
+        "fakes",
+        "is_unique",
+        "requires_grad",
+        "shape",
+        "stride",
+        "zeros",
+    )
 
     def __init__(
         self,
@@ -40,7 +49,12 @@ class ObservingMode(FakeTensorMode):
 
     def __init__(self, shape_env: Any = None) -> None:
         # A fallback would run a real kernel on zeros, and trust the shape that it gave.
-        super().__init__(allow_fallback_kernels=False, allow_non_fake_inputs=True, shape_env=shape_env, static_shapes=True)
+        super().__init__(
+            allow_fallback_kernels=False,
+            allow_non_fake_inputs=True,
+            shape_env=shape_env,
+            static_shapes=True,
+        )
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         seen = self.seen
@@ -91,7 +105,9 @@ class Fakes:
     @functools.cached_property
     def mode(self) -> ObservingMode:
         """Static captures share one, since making one costs more than a small capture."""
-        return ObservingMode(self._symbols.shape_env) if self._symbols.are_expected else _static_mode()
+        return (
+            ObservingMode(self._symbols.shape_env) if self._symbols.are_expected else _static_mode()
+        )
 
     def meta(self, tensor: torch.Tensor, shape: tuple[Any, ...], stride: tuple[Any, ...]) -> Meta:
         return self._intern((tensor.dtype, tensor.device, tensor.requires_grad), shape, stride)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import torch
@@ -45,6 +46,7 @@ class GraphInputs:
         self.written: dict[TensorValue, bool] = {}  # and whether writing again is harmless
         self.bare: dict[Input, None] = {}  # tensors that must have no attributes of their own
         self._tensors: list[TensorValue] = []
+        self._unshared: dict[Input, None] = {}
         self._read: set[TensorValue] = set()
         self._guarded: dict[Input, dict[int, int]] = {}  # with their varying dimensions
         self._symbol_nodes: dict[Any, fx.Node] = {}
@@ -114,6 +116,12 @@ class GraphInputs:
                 except RuntimeError as error:
                     raise OperationFails(error) from None
 
+    def expect_unshared(self, tensor: TensorValue) -> bool:
+        """Whether `tensor` shares no memory with the others that this was asked about."""
+        if tensor.source is not None:
+            self._unshared[tensor.source] = None
+        return memory_layout(*(source.real for source in self._unshared)) is None
+
     def note_operation(
         self, operands: list[TensorValue], predicted: Prediction, overwrites: bool
     ) -> None:
@@ -153,24 +161,44 @@ class GraphInputs:
                 dynamic_dims_strides=strides,  # type: ignore[arg-type]
             )
             names = [gate.name(source) for source in self._guarded]
-            checker, listed = gate.constant(TensorCheck(guards, names)), ", ".join(names)
-            gate.expect(f"{gate.constant(guards.check)}({listed})", detail=f"{checker}({listed})")
+            kinds = [
+                (type(s.real), s.real.dtype, s.real.device, s.real.requires_grad)
+                for s in self._guarded
+            ]
+            check, listed = TensorCheck(guards, names, kinds, sizes, strides), ", ".join(names)
+            detail = f"{gate.constant(check)}({listed})"
+            gate.expect(
+                f"{gate.constant(guards.check)}({listed})", detail=detail, wording=check.describe
+            )
         if self.bare:
             gate.expect(f"not any(map(vars, ({', '.join(map(gate.name, self.bare))},)))")
-        if self.written and len(self._tensors) > 1:
-            sources = [tensor.source for tensor in self._tensors if tensor.source is not None]
-            layout = memory_layout(*(source.real for source in sources))
-            call = f"{gate.constant(memory_layout)}({', '.join(map(gate.name, sources))})"
-            gate.expect(call, "==", gate.constant(layout))
+        may_overlap = [tensor.source for tensor in self._tensors if self.written and tensor.source]
+        for sources in (may_overlap, list(self._unshared)):
+            if len(sources) > 1:
+                layout = memory_layout(*(source.real for source in sources))
+                call = f"{gate.constant(memory_layout)}({', '.join(map(gate.name, sources))})"
+                gate.expect(call, "==", gate.constant(layout))
 
 
-class TensorCheck(NamedTuple):
-    """Says why tensors fail their guard."""
+@dataclasses.dataclass(eq=False)
+class TensorCheck:
+    """Puts the guard on tensors into words."""
 
     guards: Any
     names: list[str]
+    kinds: list[tuple[type, torch.dtype, torch.device, bool]]
+    sizes: list[Any]
+    strides: list[Any]
 
     def __call__(self, *tensors: Any) -> str:
-        return str(self.guards.check_verbose(*tensors, tensor_check_names=self.names)).replace(
-            "'", ""
-        )
+        """Why `tensors` fail it."""
+        reason = self.guards.check_verbose(*tensors, tensor_check_names=self.names)
+        return str(reason).replace("'", "")
+
+    def describe(self) -> list[str]:
+        rows = zip(self.names, self.kinds, self.sizes, self.strides, strict=True)
+        return [
+            f"{name} is a {cls.__name__} of {dtype} on {device}, with shape {sizes}, "
+            f"strides {strides} and requires_grad={requires_grad}".replace("None", "any")
+            for name, (cls, dtype, device, requires_grad), sizes, strides in rows
+        ]

@@ -25,10 +25,17 @@ SWITCHES: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.set_autocast_dtype: torch.get_autocast_dtype,
     torch.set_autocast_cache_enabled: torch.is_autocast_cache_enabled,
     torch._C._set_default_dtype: torch.get_default_dtype,
+    torch._C._set_sdp_use_flash: torch._C._get_flash_sdp_enabled,
+    torch._C._set_sdp_use_math: torch._C._get_math_sdp_enabled,
+    torch._C._set_sdp_use_mem_efficient: torch._C._get_mem_efficient_sdp_enabled,
+    torch._C._set_sdp_use_cudnn: torch._C._get_cudnn_sdp_enabled,
+    torch._C._set_sdp_use_overrideable: torch._C._get_overrideable_sdp_enabled,
     torch._C._set_fwd_grad_enabled: torch._C._is_fwd_grad_enabled,
     _functorch.set_inplace_requires_grad_allowed: _functorch.get_inplace_requires_grad_allowed,
 }
 """Each setter with its getter. The setter takes the getter's arguments, and then the setting."""
+
+_OUTSIDE_GLOBAL_STATE = list(SWITCHES.values())[5:]  # what torch's own guard leaves out
 
 Switch = tuple[Any, ...]  # a setter, and the arguments before the setting
 Settings = dict[Switch, Any]
@@ -40,6 +47,7 @@ class Level(NamedTuple):
     step: int
     close: Callable[[], Any]
     wraps_tensors: bool
+    device: torch.device | None = None  # that of a `with torch.device(...)`
 
 
 def _read(switch: Switch) -> Any:
@@ -62,6 +70,10 @@ def is_plain() -> bool:
     return not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
 
 
+def _describe_global_state() -> list[str]:
+    return ["grad mode, autocast, the default dtype and the other global settings are unchanged"]
+
+
 class Modes:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
@@ -72,6 +84,7 @@ class Modes:
         self.had_levels = False
         self.key: object = ()
         self.wraps_tensors = False
+        self.device: torch.device | None = None
         self.has_outer_dual_level = forward_ad._current_level >= 0
         self._is_guarded = False
 
@@ -82,14 +95,20 @@ class Modes:
         self._is_guarded = True
         gate = self._gate
         state = gate.constant(torch._C._dynamo.guards.GlobalStateGuard())
-        gate.expect(f"{state}.check()", detail=f"'torch changed its ' + {state}.reason()")
+        gate.expect(
+            f"{state}.check()",
+            detail=f"'torch changed its ' + {state}.reason()",
+            wording=_describe_global_state,
+        )
         gate.expect(f"{gate.constant(is_plain)}()", "is", str(is_plain()))
         gate.expect(
             f"{gate.constant(torch.is_inference_mode_enabled)}()",
             "is",
             str(torch.is_inference_mode_enabled()),
         )
-        gate.expect(f"{gate.constant(forward_ad)}._current_level", "==", str(forward_ad._current_level))
+        gate.expect(
+            f"{gate.constant(forward_ad)}._current_level", "==", str(forward_ad._current_level)
+        )
         devices = default_devices()
         if devices:
             gate.expect(f"{gate.constant(default_devices)}()", "==", gate.constant(devices))
@@ -101,14 +120,24 @@ class Modes:
                 "Enter it outside any compiled call, or apply the transform inside one.",
             )
 
+    def read(self, getter: Callable[..., Any], *args: Any) -> Any:
+        """What a getter says now. If the capture has not decided that, it becomes a fact."""
+        self.expect_same_state()
+        answer, constant = getter(*args), self._gate.constant
+        is_ours = any(SWITCHES[switch[0]] is getter for switch in self.initial)
+        if (
+            getter in _OUTSIDE_GLOBAL_STATE
+            and not is_ours
+            and not (self.levels and getter is torch._C._is_fwd_grad_enabled)
+        ):
+            self._gate.expect(f"{constant(getter)}()", "is", str(answer))
+        return answer
+
     def set(self, setter: Callable[..., Any], *args: Any) -> None:
         self.expect_same_state()
         switch = (setter, *args[:-1])
         if switch not in self.initial:
-            self.initial[switch] = self.in_graph[switch] = _read(switch)
-            if setter is torch._C._set_fwd_grad_enabled and not self.levels:
-                getter = self._gate.constant(SWITCHES[setter])
-                self._gate.expect(f"{getter}()", "is", str(self.initial[switch]))
+            self.initial[switch] = self.in_graph[switch] = self.read(SWITCHES[setter], *args[:-1])
         setter(*args)
         self._note_change()
 
@@ -116,6 +145,7 @@ class Modes:
         self.is_dirty = True
         self.key = (*self.current().items(), torch.is_inference_mode_enabled())
         self.wraps_tensors = any(level.wraps_tensors for level in self.levels)
+        self.device = next((level.device for level in reversed(self.levels) if level.device), None)
 
     def current(self) -> Settings:
         return {switch: _read(switch) for switch in self.initial}
@@ -130,15 +160,18 @@ class Modes:
     def open(self, level: Level) -> None:
         """Note a level that has been entered, for real and in the graph."""
         self.levels.append(level)
-        self.had_levels = True
-        self.in_graph = self.current()
+        if level.device is None:
+            self.had_levels = True
+            self.in_graph = self.current()
         self._note_change()
 
     def close(self) -> Any:
         if not self.levels:
             raise Unsupported("a mode that was entered before this graph is left inside it")
-        result = self.levels.pop().close()
-        self.in_graph = self.current()
+        level = self.levels.pop()
+        result = level.close()
+        if level.device is None:
+            self.in_graph = self.current()
         self._note_change()
         return result
 

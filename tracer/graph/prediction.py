@@ -113,7 +113,9 @@ def predict(fakes: Fakes, question: Question) -> Prediction:
     raise _explain(question, failure)
 
 
-def _stand_ins(metas: list[Meta], kind: str, make: Callable[[Meta, bool], torch.Tensor], fresh: bool) -> list[torch.Tensor]:
+def _stand_ins(
+    metas: list[Meta], kind: str, make: Callable[[Meta, bool], torch.Tensor], fresh: bool
+) -> list[torch.Tensor]:
     """A distinct tensor for each Meta. Fresh ones may be changed in place."""
     used: dict[Meta, int] = {}
     tensors = []
@@ -129,7 +131,9 @@ def _stand_ins(metas: list[Meta], kind: str, make: Callable[[Meta, bool], torch.
     return tensors
 
 
-def _summarize(fakes: Fakes, question: Question, operands: list[torch.Tensor], result: Any, seen: Observations) -> Prediction:
+def _summarize(
+    fakes: Fakes, question: Question, operands: list[torch.Tensor], result: Any, seen: Observations
+) -> Prediction:
     may_write, unique = question.may_write, question.wraps_tensors
     storages = list(map(storage_of, operands))
     positions = {id(operand): position for position, operand in enumerate(operands)}

@@ -36,8 +36,7 @@ QUERIES = frozenset(
     "size dim ndimension numel nelement stride element_size is_contiguous is_floating_point "
     "is_complex is_signed is_conj is_neg is_same_size get_device type getattr result_type "
     "promote_types can_cast has_names is_batchedtensor is_gradtrackingtensor "
-    "is_functorch_wrapped_tensor maybe_get_level maybe_get_bdim _is_functional_tensor "
-    "_is_fake_tensor".split()
+    "is_functorch_wrapped_tensor maybe_get_level maybe_get_bdim".split()
 )
 """Operations whose answer follows from the metadata that is guarded."""
 
@@ -50,6 +49,20 @@ def keep_autograd(tensor: torch.Tensor) -> None:
     """Marks a graph that is only right if autograd records its operations one by one."""
     if type(tensor).__module__.startswith("torch._subclasses"):
         raise TracingBackend
+
+
+def _spelling(target: Any, name: str) -> tuple[str, Any]:
+    """The graph's source calls things by name, so one that Python shadows is spelled as ATen's."""
+    if target is None:
+        is_shadowed = name in vars(torch.Tensor)
+    else:
+        is_shadowed = (
+            vars(torch).get(name) is not target
+            and getattr(torch._C._VariableFunctions, name, None) is target
+        )
+    if is_shadowed and hasattr(torch.ops.aten, name):
+        return "call_function", getattr(torch.ops.aten, name)
+    return ("call_method", name) if target is None else ("call_function", target)
 
 
 class _Operands:
@@ -263,8 +276,7 @@ class Recorder:
         elif type(result) is SameTensor and not seen.dispatched:
             return tensors[result.operand]
 
-        op = "call_method" if target is None else "call_function"
-        node = self.emit(op, name if target is None else target, node_args, node_kwargs, name)
+        node = self.emit(*_spelling(target, name), node_args, node_kwargs, name)
         self.random_operations += seen.is_random
         self.can_fail |= seen.can_fail
         self.inputs.note_operation(tensors, predicted, name in _OVERWRITES)
@@ -293,9 +305,13 @@ class Recorder:
             return target(*values, **keywords)
 
         metas = [tensor.meta for tensor in operands.tensors]
-        is_static = not self.symbols.inputs or not (operands.sizes or any(torch.SymInt in map(type, m.shape + m.stride) for m in metas))
+        is_static = not self.symbols.inputs or not (
+            operands.sizes or any(torch.SymInt in map(type, m.shape + m.stride) for m in metas)
+        )
         may_write = prediction.is_in_place(name) or "out" in kwargs
-        question = Question(name, run, metas, operands.key, may_write, self.modes.wraps_tensors, is_static)
+        question = Question(
+            name, run, metas, operands.key, may_write, self.modes.wraps_tensors, is_static
+        )
         try:
             predicted = prediction.predict(self.fakes, question)
         except prediction.OperationFails:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
 HOLE: Final = "\0"
@@ -21,6 +22,7 @@ class Fact(NamedTuple):
     expected: str = ""
     detail: str = ""  # an expression that says why it fails, where the subject's value does not
     shortcut: tuple[str, str] | None = None  # a statement, and a quick test that implies the fact
+    wording: Callable[[], list[str]] | None = None  # for a fact whose source tells a reader little
 
 
 class Input:
@@ -135,11 +137,9 @@ class Gate:
         self.inputs += sources
         return sources
 
-    def expect(
-        self, subject: str, relation: str = "", expected: str = "", detail: str = ""
-    ) -> None:
+    def expect(self, subject: str, relation: str = "", expected: str = "", **more: Any) -> None:
         """Record a fact about several values, or about none."""
-        fact = Fact(subject, relation, expected, detail)
+        fact = Fact(subject, relation, expected, **more)
         if fact not in self._facts:
             self._facts.add(fact)
             self.steps.append(fact)

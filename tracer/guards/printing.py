@@ -24,7 +24,7 @@ def all_facts(source: Input) -> tuple[Fact, ...]:
 
 
 def _check(fact: Fact) -> str:
-    subject, relation, expected, _, shortcut = fact
+    subject, relation, expected, _, shortcut, _ = fact
     if shortcut is not None:
         return f"if not ({shortcut[1]} or {subject}): raise Miss"
     if relation in _NEGATIONS:
@@ -142,7 +142,7 @@ class GuardPrinter:
     def _function_for(self, source: Input) -> str:
         shape = self._shapes[source]
         if shape not in self._function_names:
-            function = self._function_names[shape] = f"check_{shape}"
+            function = self._function_names[shape] = f"check{shape}"
             parameter = source.name or self._gate.variable()
             lines: list[str] = []
             self._print_tree(source, parameter, lines, self._counts[shape])

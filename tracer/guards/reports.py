@@ -37,10 +37,19 @@ class _Wording:
             named = self._inputs.get(word)
             if named is not None and depth and named.describe() != word:
                 return self(named.describe(), depth=depth - 1)
+            if (
+                word in self._inputs
+                and self._inputs[word].is_constant
+                and self._inputs[word].path != word
+            ):
+                return str(self._inputs[word].path)
             if word not in self._constants:
                 return word
             constant = self._constants[word]
-            return getattr(constant, "__qualname__", None) or _brief.repr(constant)
+            name = getattr(constant, "__qualname__", None) or getattr(constant, "__name__", None)
+            if not isinstance(name, str):
+                return _brief.repr(constant)
+            return name.rpartition(".")[2] if "pybind11" in name else name
 
         if source is not None:
             text = text.replace(HOLE, source.describe())
@@ -59,7 +68,7 @@ def describe_facts(gate: Gate) -> list[str]:
     lines = []
     for step in _walk(gate):
         if isinstance(step, Fact):
-            lines.append(words.fact(step, None))
+            lines += map(words, step.wording()) if step.wording else [words.fact(step, None)]
         else:
             lines += [words.fact(fact, step) for fact in all_facts(step)]
     return lines

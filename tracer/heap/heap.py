@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tracer.errors import Unsupported
+from tracer.errors import Recapture, Unsupported
 from tracer.guards.gate import HOLE, Fact, Input
 from tracer.guards.variation import Variation
 from tracer.heap import kinds
@@ -88,6 +88,21 @@ class Heap(Outside):
             if not source.facts:
                 source.expect(f"{HOLE}.__mro__", "is", self.gate.constant(mro))
         return mro
+
+    def define_class(self, shell: type, namespace: dict[str, Value]) -> None:
+        """Make a real class stand for a new one, whose attributes are values."""
+        made = self._namespaces[id(shell)] = self.new(dict, namespace)
+        made.owner = shell
+
+    def check_can_leave(self, cls: Value) -> None:
+        """Break where a class was defined, if it is about to be used outside the capture."""
+        namespace = self._namespaces.get(id(cls))
+        if namespace is not None and namespace.source is None:
+            hint = "Define the class outside the compiled function."
+            raise Recapture(
+                namespace.born,
+                Unsupported(f"the new class `{cls.__name__}` is needed outside the graph", hint),
+            )
 
     def namespace(self, cls: type) -> Obj:
         """The `__dict__` of a class."""
@@ -316,7 +331,10 @@ class Heap(Outside):
             listed = constant(keys)
             if len(keys) <= _FEW_KEYS:
                 names = [f"key{index}" for index in range(len(keys))]
-                tests = [f"{name} is {self.gate.hold(key)}" for name, key in zip(names, keys, strict=True)]
+                tests = [
+                    f"{name} is {self.gate.hold(key)}"
+                    for name, key in zip(names, keys, strict=True)
+                ]
                 shortcut = (f"{', '.join(names)}, = {iterable}", " and ".join(tests))
             else:
                 are_same = f"all(map({constant(operator.is_)}, {iterable}, {listed}))"

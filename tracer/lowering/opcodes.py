@@ -42,9 +42,7 @@ REFUSED = {
         "`except*`": "CHECK_EG_MATCH PREP_RERAISE_STAR",
         "`except*` or type parameters": "CALL_INTRINSIC_2",
         "a template string": "BUILD_TEMPLATE BUILD_INTERPOLATION",
-        "a module or class body": "LOAD_NAME STORE_NAME DELETE_NAME LOAD_LOCALS LOAD_CLASSDEREF "
-        "LOAD_FROM_DICT_OR_DEREF LOAD_FROM_DICT_OR_GLOBALS SETUP_ANNOTATIONS IMPORT_STAR "
-        "PRINT_EXPR",
+        "the code of a module or of a type parameter": "LOAD_FROM_DICT_OR_GLOBALS IMPORT_STAR PRINT_EXPR",
         "an opcode private to CPython": "CACHE RESERVED INTERPRETER_EXIT ENTER_EXECUTOR "
         "EXIT_INIT_CHECK",
     }.items()
@@ -231,6 +229,28 @@ named("IMPORT_NAME")(lambda name: [const(name), SCOPE, apply(steps.import_module
 named("IMPORT_FROM")(lambda name: [copy(1), const(name), apply(steps.import_from, 2)])
 
 
+# Class bodies
+
+NAMESPACE: Op = (op.LOAD_SLOT, -1, None)
+lowers("LOAD_LOCALS")(_always([NAMESPACE]))
+lowers("SETUP_ANNOTATIONS")(
+    _always([NAMESPACE, const("__annotations__"), apply(dict, 0), apply(dict.setdefault, 3), POP])
+)
+named("STORE_NAME")(lambda name: [NAMESPACE, const(name), *STORE_ITEM])
+named("DELETE_NAME")(lambda name: [NAMESPACE, const(name), apply(steps.delete_global, 2), POP])
+named("LOAD_NAME")(lambda name: [NAMESPACE, *GLOBALS, const(name), apply(steps.load_name, 3)])
+
+
+@lowers("LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+def _load_name_or_cell(slot: int, context: Context) -> list[Op]:
+    lookup = [
+        const(context.program.slot_names[slot]),
+        (op.LOAD_CELL, slot, None),
+        apply(dict.get, 3),
+    ]
+    return [NAMESPACE, *lookup] if VERSION == (3, 11) else lookup
+
+
 # Attributes and operators
 
 
@@ -359,7 +379,11 @@ def _call(count: int, context: Context) -> list[Op]:
     if loads_super and program.code.co_argcount and "__class__" in program.code.co_freevars:
         first_is_cell = program.slot_names[0] in program.code.co_cellvars
         first = (op.LOAD_CELL if first_is_cell else op.LOAD_LOCAL, 0, None)
-        return [(op.LOAD_CELL, program.slot_names.index("__class__", program.first_free), None), first, (op.CALL, 4, ())]
+        return [
+            (op.LOAD_CELL, program.slot_names.index("__class__", program.first_free), None),
+            first,
+            (op.CALL, 4, ()),
+        ]
     return [(op.CALL, count + 2, names)]
 
 

@@ -67,13 +67,18 @@ class Handler(NamedTuple):
 
 
 class Program:
-    """One code object. Its slots are the locals, then the cells, then the free variables."""
+    """One code object. Its slots are the locals, then the cells, then the free variables.
+
+    The body of a class has one more, for its namespace.
+    """
 
     def __init__(self, code: CodeType) -> None:
         self.code = code
         cells = [name for name in code.co_cellvars if name not in code.co_varnames]
         self.slot_names = (*code.co_varnames, *cells, *code.co_freevars)
         self.first_free = len(self.slot_names) - len(code.co_freevars)
+        if not code.co_flags & inspect.CO_OPTIMIZED:
+            self.slot_names += ("<namespace>",)
         self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
         self.takes_args = bool(code.co_flags & inspect.CO_VARARGS)
         self.takes_kwargs = bool(code.co_flags & inspect.CO_VARKEYWORDS)

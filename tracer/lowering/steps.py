@@ -52,6 +52,13 @@ def delete_global(namespace: dict[str, Any], name: str) -> None:
     del namespace[name]
 
 
+def load_name(namespace: dict[str, Any], outer: dict[str, Any], name: str) -> Any:
+    for each in (namespace, outer, builtins.__dict__):
+        if name in each:
+            return each[name]
+    raise NameError(f"name {name!r} is not defined")
+
+
 # Builtins that look at their caller's frame, which in a capture is not a real one.
 FRAME_READERS = frozenset({"locals", "globals", "vars", "dir", "eval", "exec"})
 

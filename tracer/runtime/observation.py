@@ -68,6 +68,14 @@ class ObservedSpace(Space):
 listeners: list[Callable[[SegmentRecord], None]] = []
 
 
+def announce_refusal(
+    function: Callable[..., Any], start: tuple[Location, ...], cause: Unsupported
+) -> None:
+    """Report a capture that `fullgraph=True` or the limit on recompiles has stopped."""
+    for listener in listeners:
+        listener(SegmentRecord(function, start, None, None, [], cause, True, set(), [], [], 0.0))
+
+
 @contextlib.contextmanager
 def observing() -> Iterator[list[SegmentRecord]]:
     """Collect a record of each capture, on any thread, until the block ends."""

@@ -112,7 +112,9 @@ class Cache:
             return new, result
         reason = f"what was captured changed at once: {reports.first_failure(new.gate, values)}"
         if self._fullgraph:
-            raise Unsupported(reason)
+            cause = Unsupported(reason)
+            cause.stack = definition_of(self.function)
+            raise cause
         _recompile_log.info("%s: %s", self._name, reason)
         return None, PLAIN
 
@@ -178,6 +180,7 @@ class Cache:
             "Pass what changes as a tensor, or raise tracer.config.max_recompiles.",
         )
         cause.stack = segment.position.stack or definition_of(self.function)
+        observation.announce_refusal(self.function, segment.position.stack, cause)
         if self._fullgraph:
             raise cause
         segment.has_warned = True
@@ -198,8 +201,12 @@ class Cache:
             self._backend.traces,
             space_type,
         )
-        with _collector_paused():
-            trace = capture(request)
+        try:
+            with _collector_paused():
+                trace = capture(request)
+        except Unsupported as cause:
+            observation.announce_refusal(self.function, segment.position.stack, cause)
+            raise
         space = trace.space
         module = run_graph = None
         if trace.writer is not None and (space.graph.operations or trace.writer.outputs):

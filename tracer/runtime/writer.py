@@ -112,6 +112,7 @@ class Writer:
             return self._call(value.function, (value.of,))
         if kind is Bound:
             return self._define(value, self._method(value))
+        self._space.check_can_leave(value)
         return self._constant(value)
 
     def _output(self, tensor: TensorValue) -> str:
@@ -172,6 +173,7 @@ class Writer:
     def _allocation(self, value: Obj) -> str:
         """An expression that makes the object. Its mutable parts are filled in afterwards."""
         cls, data = value.cls, value.data
+        self._space.check_can_leave(cls)
         if type(value) is TensorValue:
             return self._output(value)
         if type(value) is Deferred:
@@ -218,13 +220,19 @@ class Writer:
     def _check_rebuildable(self, cursor: Cursor) -> None:
         """A new iterator is only like the old if the container has kept its size, or a list grew."""
         container = self._space.contents(cursor.origin)
-        if type(container) is tuple and type(cursor.origin) is Obj and not issubclass(cursor.origin.cls, tuple):
+        if (
+            type(container) is tuple
+            and type(cursor.origin) is Obj
+            and not issubclass(cursor.origin.cls, tuple)
+        ):
             container = self._space.contents(container[0])  # of a dict's view
         if cursor.is_exhausted or type(container) is range:
             return
         has_grown = cursor.maker is list.__iter__ and len(container) > cursor.size
         if len(container) != cursor.size and not has_grown:
-            raise Recapture(cursor.born, Unsupported("an iterator outlives a change to its container"))
+            raise Recapture(
+                cursor.born, Unsupported("an iterator outlives a change to its container")
+            )
 
     def _set(self, value: Obj) -> str:
         """Source for a set or frozenset with the members of `value`, and for numbers their order."""
@@ -237,7 +245,10 @@ class Writer:
                 return f"{cls.__name__}({self._constant(seed)})"
         if str in map(type, members):  # whose order differs in each process anyway
             return f"set({self._constant(members)})"
-        raise Recapture(value.born, Unsupported("a set whose order depends on its history is needed outside the graph"))
+        raise Recapture(
+            value.born,
+            Unsupported("a set whose order depends on its history is needed outside the graph"),
+        )
 
     def _generator(self, generator: Obj) -> str:
         frame = generator.data
@@ -266,7 +277,11 @@ class Writer:
                     lines.append(
                         f"{self._constant(base.move_to_end)}({name}, {self.expression(key)})"
                     )
-        elif base in (dict, list, set, collections.deque) and data and not (cls is set and kinds.ATOMS.issuperset(map(type, data))):
+        elif (
+            base in (dict, list, set, collections.deque)
+            and data
+            and not (cls is set and kinds.ATOMS.issuperset(map(type, data)))
+        ):
             items = (
                 self._dict_display(data)
                 if base is dict

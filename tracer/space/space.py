@@ -117,6 +117,8 @@ class Space(Heap):
             return getattr(real, "__qualname__", None) or function.cls.__qualname__
         module = getattr(function, "__module__", None)
         name = getattr(function, "__qualname__", None) or repr(function)
+        if "pybind11" in name:
+            name = function.__name__
         return name if module in (None, "builtins") else f"{module}.{name}"
 
     def _no_polyfill(self, function: Value) -> Unsupported:
@@ -176,6 +178,7 @@ class Space(Heap):
     def real_object(self, value: Value) -> Any:
         """The real object behind a value that existed before the capture, guarded by identity."""
         value = self.force(value)
+        self.check_can_leave(value)
         if type(value) is tuple:
             return tuple(map(self.real_object, value))
         if type(value) is Obj and value.cls is list and value.source is None:
@@ -356,7 +359,8 @@ def _call_polyfill(
         folder = Folder(space, fixes_numbers=False, takes_classes=not is_stdlib)
         result = space.fold(substitution.original, args, kwargs, folder)
         if result is not DECLINED:
-            space.folded[substitution.original] = None
+            if not is_our_module(getattr(substitution.original, "__module__", None)):
+                space.folded[substitution.original] = None
             return result
     space.inlined[substitution.original] = None
     space.polyfill_calls.add(space.step)

@@ -6,6 +6,7 @@ from tracer.rules.python import (  # noqa: F401
     caches,
     classes,
     conversions,
+    definitions,
     exceptions,
     functions,
     generators,

@@ -48,6 +48,17 @@ for _function in (
     rule(_function)(probed(_function))
 
 
+def _talk_to_the_outside(name: str, space: Space, /, *args: Value, **kwargs: Value) -> Value:
+    raise Unsupported(
+        f"`{name}` must run in its turn, outside any graph",
+        "Move it out of the compiled function, or skip it when torch.compiler.is_compiling().",
+    )
+
+
+for _function in (print, warnings.warn, input, open):
+    rule(_function)(functools.partial(_talk_to_the_outside, _function.__name__))
+
+
 # Imports
 
 

@@ -244,7 +244,11 @@ def _missing(space: Space, owner: Value, name: str) -> Exception:
     else:
         cls = space.type_of(owner)
         if kinds.is_slot(space.lookup(cls, name)):  # whose wording depends on the version
-            layout = {"__slots__": (name,), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
+            layout = {
+                "__slots__": (name,),
+                "__module__": cls.__module__,
+                "__qualname__": cls.__qualname__,
+            }
             space.native(getattr, type(cls.__name__, (), layout)(), name)
         subject = f"{space.type_name(owner)!r} object"
     raised = space.error(AttributeError, f"{subject} has no attribute {name!r}")

@@ -25,11 +25,6 @@ def _type(space: Space, value: Value, *rest: Value) -> Value:
     return space.visible_type(value)
 
 
-@rule(__build_class__)
-def _build_class(space: Space, /, *args: Value, **kwargs: Value) -> Value:
-    return _type(space, *args)
-
-
 @rule(callable)
 def _callable(space: Space, value: Value) -> bool:
     return space.lookup(space.type_of(value), "__call__") is not MISSING

@@ -23,7 +23,9 @@ _INSPECT_ARGUMENTS = (OSError, UnicodeError, SyntaxError, BaseExceptionGroup)
 
 def _new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
     made = allocate(space, cls, BaseException, args)
-    if issubclass(made.cls, _INSPECT_ARGUMENTS) and len(args) > 1:
+    if made.cls is OSError and len(args) == 2:
+        made.cls = type(OSError(space.concrete(args[0]), ""))
+    if issubclass(made.cls, _INSPECT_ARGUMENTS) and len(args) > 1 + issubclass(made.cls, OSError):
         raise Unsupported(f"a {made.cls.__name__} is made from several arguments")
     return made
 

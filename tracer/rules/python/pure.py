@@ -7,6 +7,7 @@ import enum
 import functools
 import math
 import re
+import sys
 import types
 from typing import Any
 
@@ -25,7 +26,7 @@ _FUNCTIONS = {
     id(function)
     for function in (
         *(each for module in (math, cmath) for each in vars(module).values() if callable(each)),
-        *(bin, bytes, chr, complex, divmod, hex, oct, ord, pow, range, str.maketrans),
+        *(bin, bytes, chr, complex, divmod, hex, oct, ord, pow, range, str.maketrans, sys.intern),
         *(torch.device, torch.finfo, torch.iinfo),
     )
 }
@@ -33,6 +34,7 @@ _CLASSES = kinds.ATOMS | {slice, torch.Size, re.Match}
 """All their methods in C are pure."""
 
 _ANNOTATIONS = (type, types.GenericAlias, types.UnionType)
+_NUMPY_REDUCTIONS = ("prod", "sum", "mean", "min", "max", "round", "clip", "all", "any")
 _COMBINING = ("__or__", "__ror__", "__getitem__")
 _COMPARISONS = frozenset(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
 
@@ -44,7 +46,7 @@ def _fold_function(function: Any) -> rulebook.Rule:
         if (
             is_numeric
             and Sym in map(type, operands)
-            and (function is divmod or function.__module__ == "math")
+            and (function is divmod or getattr(function, "__module__", "") == "math")
         ):
             return numbers.compute(space, function, operands)
         return space.fold(function, [_unwrapped(space, each) for each in operands], kwargs)
@@ -89,7 +91,11 @@ def _fold_method(descriptor: Any) -> rulebook.Rule:
 def _may_take(space: Space, cls: type, operand: Value) -> bool:
     """Whether an operator of `cls` could accept `operand`. If not, it needs no closer look."""
     kind = space.type_of(operand)
-    return kind in _CLASSES or issubclass(kind, (cls, type)) or kinds.is_foreign_scalar(cls)
+    return (
+        kind in _CLASSES
+        or issubclass(kind, (cls, type))
+        or (kinds.is_foreign_scalar(cls) and not issubclass(kind, torch.Tensor))
+    )
 
 
 @family
@@ -103,8 +109,12 @@ def _pure(real: Any) -> rulebook.Rule | None:
             cls in _ANNOTATIONS and real.__name__ in _COMBINING
         ):
             return functools.partial(_evaluate_annotation, real)
-        if is_pure and real.__name__ != "__get__":
+        if is_pure and real.__name__ not in ("__get__", "__enter__", "__exit__"):
             return _fold_method(real)
+    if type(real).__module__ == "numpy" and (
+        type(real).__name__ == "ufunc" or getattr(real, "__name__", "") in _NUMPY_REDUCTIONS
+    ):
+        return _fold_function(real)
     if real is types.GenericAlias:
         return functools.partial(_evaluate_annotation, real)
     if isinstance(real, type) and kinds.is_foreign_scalar(real):
@@ -150,3 +160,9 @@ def _evaluate_annotation(function: Value, space: Space, /, *args: Value) -> Valu
 @function_rule("collections.abc", "_CallableGenericAlias.__new__")
 def _evaluate_in_typing(space: Space, function: Value, /, *args: Value) -> Value:
     return _evaluate_annotation(function, space, *args)
+
+
+@function_rule("collections", "namedtuple")
+def _make_namedtuple(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    caller = {"module": space.frames[-1].scope.globals.get("__name__")}
+    return space.fold(space.real_object(function), args, caller | kwargs)

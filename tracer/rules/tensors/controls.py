@@ -35,6 +35,10 @@ def _mark(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> No
     """A mark is about a tensor that enters a graph, so inside one there is nothing to do."""
 
 
+# Once torch.compile has run, it notes each new module, to tell it from those that it can specialise on.
+function_rule("torch._dynamo.mutation_guard", "GenerationTracker.tag")(_mark)
+
+
 @function_rule("torch._dynamo.eval_frame", "DisableContext.__call__.<locals>._fn")
 @function_rule(
     "torch._dynamo.external_utils",

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils._device import _device_constructors
 
 from tracer.errors import Recapture, Unsupported
 from tracer.graph.prediction import OperationFails
@@ -53,6 +54,12 @@ def record(
         if "requires_grad" in kwargs and space.concrete(kwargs["requires_grad"]):
             made: TensorValue = record(space, target, name, args, kwargs | {"requires_grad": False})
             return record(space, None, "requires_grad_", (made,), {})
+    if (
+        space.graph.modes.device is not None
+        and target in _device_constructors()
+        and space.force(kwargs.get("device")) is None
+    ):
+        kwargs = kwargs | {"device": space.graph.modes.device}
     if name == "requires_grad_":
         _prepare_new_leaf(space, space.force(args[0]))
     try:
@@ -91,9 +98,7 @@ def _rule_for_method(name: str) -> rulebook.Rule | None:
         return _refuse(f"`{name}` changes what a tensor is", "Make a new tensor.")
     if name in ("__getitem__", "__setitem__"):
         return operation(getattr(operator, name), name.strip("_"))
-    # The graph's source calls a method by name, which would find an override in Python.
-    is_overridden = name in vars(torch.Tensor) and hasattr(torch.ops.aten, name)
-    call = operation(getattr(torch.ops.aten, name) if is_overridden else None, name)
+    call = operation(None, name)
     if name not in _BINARY_METHODS:
         return call
 
@@ -118,14 +123,29 @@ def _torch_operations(real: Any) -> rulebook.Rule | None:
         return _rule_for_method(real.__name__) if real.__objclass__ is TensorBase else None
     if kind is types.BuiltinFunctionType:
         name = real.__name__
-        for namespace in _NAMESPACES:
-            if getattr(namespace, name, None) is real:
-                # The graph's source says `torch.name`, which may be a wrapper in Python.
-                is_shadowed = namespace is _NAMESPACES[0] and vars(torch).get(name) is not real
-                return operation(getattr(torch.ops.aten, name, real) if is_shadowed else real, name)
+        if any(getattr(namespace, name, None) is real for namespace in _NAMESPACES):
+            return operation(real, name)
     if issubclass(kind, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         return operation(real, real.__name__.partition(".")[0])
     return None
+
+
+@rule(TensorBase.__bool__)
+def _assume_valid(space: Space, tensor: Value) -> Value:
+    """Torch asks `_is_all_true` only to validate. If that fails, plain Python raises its error."""
+    tensor = space.force(tensor)
+    if (
+        type(tensor) is not TensorValue
+        or tensor.source
+        or tensor.node.target is not torch._is_all_true
+    ):
+        return DECLINED
+    if (
+        tensor.meta.device.type != "cpu" or tensor.meta.is_unique
+    ):  # a failed assertion ruins a GPU's context
+        return DECLINED
+    record(space, torch._assert_async, "_assert_async", (tensor, "a validation failed"), {})
+    return True
 
 
 @function_rule("torch._library.custom_ops", "CustomOpDef.__call__")
@@ -219,9 +239,33 @@ function_rule("torch._tensor", "Tensor.backward")(
         "Return the loss and call `backward` outside, or use torch.func.grad.",
     )
 )
-function_rule("torch._tensor", "Tensor.__deepcopy__", "Tensor.__reduce_ex__")(
-    _refuse("a tensor is copied by the `copy` module", "Use `clone`.")
+rule(*filter(None, [getattr(torch._C, "_is_fake_tensor", None)]))(
+    lambda space, tensor: False if type(space.force(tensor)) is TensorValue else DECLINED
 )
+function_rule("torch._tensor", "Tensor.__reduce_ex__")(
+    _refuse("a tensor is pickled or copied shallowly", "Use `detach`.")
+)
+
+
+@function_rule("torch._tensor", "Tensor.__deepcopy__")
+def _deep_copy(space: Space, function: Value, tensor: Value, memo: Value) -> Value:
+    """A deep copy keeps attributes, gradients and shared memory, so only the plainest is a clone."""
+    tensor = space.force(tensor)
+    if type(tensor) is TensorValue and not space.graph.meta(tensor).requires_grad:
+        is_alone = (
+            tensor.base is None and not tensor.views and not space.length(space.attrs(tensor))
+        )
+        has_no_grad = tensor.source is None or space.force(space.member(tensor, "grad")) is None
+        if (
+            is_alone
+            and has_no_grad
+            and record(space, None, "is_contiguous", (tensor,), {})
+            and space.graph.inputs.expect_unshared(tensor)
+        ):
+            return record(space, None, "clone", (tensor,), {})
+    raise Unsupported(
+        "a tensor with a gradient, attributes or views is deep-copied", "Use `clone`."
+    )
 
 
 @function_rule(

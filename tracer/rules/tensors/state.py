@@ -13,7 +13,7 @@ from tracer.graph import modes
 from tracer.heap.values import Value
 from tracer.rules.python.ambient import probe, probed
 from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED, family, function_rule, rule
+from tracer.space.rulebook import DECLINED, family, function_rule, method, rule
 from tracer.space.space import Space
 
 _C: Any = torch._C
@@ -42,8 +42,7 @@ _REPORTING_MODULES = ("torch", "torch._C", "torch._C._autograd", "torch._C._nn",
 
 
 def _follow(getter: Any, space: Space, *args: Value) -> Value:
-    space.graph.modes.expect_same_state()
-    return space.fold(getter, args, {})
+    return space.native(space.graph.modes.read, getter, *space.real_object(args))
 
 
 def _switch(setter: Any, space: Space, *args: Value) -> None:
@@ -80,9 +79,24 @@ def _reporting_functions(real: Any) -> rulebook.Rule | None:
 )
 @function_rule("torch.accelerator", "is_available", "current_accelerator")
 @function_rule("torch.distributed", "is_available")
-@function_rule("torch", "get_default_device")
 def _report_on_devices(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     return probe(space, space.real_object(function), args, kwargs)
+
+
+@function_rule("torch", "get_default_device")
+def _default_device(space: Space, function: Value) -> Value:
+    return space.graph.modes.device or _report_on_devices(space, function)
+
+
+@method(torch.device, "__enter__")
+def _enter_device(space: Space, device: torch.device) -> Value:
+    space.graph.modes.open(modes.Level(space.step, lambda: None, False, device))
+    return device
+
+
+@method(torch.device, "__exit__")
+def _leave_device(space: Space, device: torch.device, *error: Value) -> Value:
+    return space.graph.modes.close()
 
 
 rule(torch.autograd._profiler_enabled)(probed(torch.autograd._profiler_enabled))

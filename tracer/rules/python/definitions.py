@@ -1,0 +1,114 @@
+"""Class statements, and the descriptors that their bodies make.
+
+A new class is a real but hollow one, whose attributes the heap keeps as values. It cannot leave
+the capture, so only classes that nothing else hears of are made: no metaclass, and no hooks.
+"""
+
+from __future__ import annotations
+
+import builtins
+import types
+from typing import Any
+
+from tracer.errors import Recapture, Unsupported
+from tracer.heap.values import MISSING, Obj, Value
+from tracer.space.rulebook import RECIPES, indivisible, intrinsic, method, rule
+from tracer.space.space import Space
+
+_PROPERTY_PARTS = ("fget", "fset", "fdel")
+_KEPT_REAL = ("__slots__", "__module__", "__qualname__", "__doc__")
+
+
+@rule(builtins.__build_class__)
+def _build_class(
+    space: Space, body: Value, name: Value, /, *bases: Value, **keywords: Value
+) -> Value:
+    bases = tuple(map(space.force, bases))
+    default_hook = vars(object)["__init_subclass__"]
+    if keywords or any(
+        type(base) is not type or space.lookup(base, "__init_subclass__") is not default_hook
+        for base in bases
+    ):
+        raise Unsupported(
+            "a class with a metaclass or hooks is created",
+            "Define it outside the compiled function.",
+        )
+    return space.call(_define, (body, name, bases, space.step))
+
+
+@indivisible
+def _define(body: Any, name: str, bases: tuple[type, ...], step: int) -> Any:
+    namespace: dict[str, Any] = {}
+    _run_body(body, namespace)
+    return _create(name, bases, namespace, step)
+
+
+@intrinsic
+def _run_body(space: Space, body: Value, namespace: Obj) -> Value:
+    frame = space.call(body, ())
+    frame.slots.append(namespace)
+    return frame
+
+
+def _placeholder() -> None:
+    """Stands in a hollow class for each attribute, for C code that asks whether it exists."""
+
+
+@intrinsic
+def _create(space: Space, name: Value, bases: tuple[type, ...], namespace: Obj, step: int) -> Value:
+    values = dict(namespace.data)
+    cell = values.pop("__classcell__", None)
+    if "__classdictcell__" in values:
+        space.store_member(values.pop("__classdictcell__"), "cell_contents", namespace)
+    hollow = {key: space.real_object(values.pop(key)) for key in _KEPT_REAL if key in values}
+    for key, value in values.items():
+        kind = space.type_of(value)
+        if key == "__del__" or (
+            kind is not property and space.lookup(kind, "__set_name__") is not MISSING
+        ):
+            raise Recapture(step, Unsupported(f"`{key}` of a new class needs a real class"))
+        hollow[key] = None if kind is types.NoneType else _placeholder
+        if key in _IMPLICIT and kind is types.FunctionType:
+            values[key] = space.new(_IMPLICIT[key], None, __func__=value)
+    shell = space.native(type, space.force(name), bases, hollow)
+    space.define_class(
+        shell, {key: space.pinned(real) for key, real in vars(shell).items()} | values
+    )
+    space.namespace(shell).born = step
+    if cell is not None:
+        space.store_member(cell, "cell_contents", shell)
+    return shell
+
+
+_IMPLICIT = {
+    "__new__": staticmethod,
+    "__init_subclass__": classmethod,
+    "__class_getitem__": classmethod,
+}
+
+
+def _wrapper_rule(cls: type) -> None:
+    rule(cls)(lambda space, function: space.new(cls, None, __func__=function, __wrapped__=function))
+    RECIPES[cls] = lambda _, made: (cls, made.members["__func__"])
+
+
+_wrapper_rule(staticmethod)
+_wrapper_rule(classmethod)
+
+
+@rule(property)
+def _property(space: Space, fget: Value = None, fset: Value = None, fdel: Value = None) -> Value:
+    return space.new(property, None, fget=fget, fset=fset, fdel=fdel)
+
+
+def _replacer(name: str, part: str) -> None:
+    @method(property, name)
+    def replace(space: Space, original: Obj, function: Value) -> Value:
+        parts = {each: space.member(original, each) for each in _PROPERTY_PARTS}
+        return space.call(space.type_of(original), (), parts | {part: function})
+
+
+for _name, _part in zip(("getter", "setter", "deleter"), _PROPERTY_PARTS, strict=True):
+    _replacer(_name, _part)
+
+RECIPES[property] = lambda _, made: (property, *made.members.values())
