@@ -72,13 +72,7 @@ def compile(
         disable: Return `model` as it is.
     """
     again = functools.partial(
-        compile,
-        backend=backend,
-        fullgraph=fullgraph,
-        dynamic=dynamic,
-        mode=mode,
-        options=options,
-        disable=disable,
+        compile, backend=backend, fullgraph=fullgraph, dynamic=dynamic, mode=mode, options=options, disable=disable
     )
     if model is None:
         return again
@@ -88,9 +82,7 @@ def compile(
         return model
     if isinstance(model, CompiledModule):
         model = model._orig_mod
-    compiled = _wrap(
-        model, segments.Cache(model, Backend(backend, mode, options, dynamic), fullgraph, dynamic)
-    )
+    compiled = _wrap(model, segments.Cache(model, Backend(backend, mode, options, dynamic), fullgraph, dynamic))
     if isinstance(model, nn.Module):
         return compiled_module(model, compiled, again)
     return functools.update_wrapper(compiled, model, updated=())
@@ -116,9 +108,7 @@ def _wrap(function: Callable[..., Any], cache: segments.Cache) -> Callable[..., 
 def _inline_compiled(space: Space, wrapper: Value, /, *args: Value, **kwargs: Value) -> Value:
     code = space.force(space.member(space.as_object(wrapper), "__code__"))
     cells = space.force(space.member(space.as_object(wrapper), "__closure__"))
-    return space.call(
-        _call_inner, (space.load_cell(cells[code.co_freevars.index("function")]), *args), kwargs
-    )
+    return space.call(_call_inner, (space.load_cell(cells[code.co_freevars.index("function")]), *args), kwargs)
 
 
 @indivisible
@@ -149,9 +139,7 @@ def capture(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Capture:
     so that its exception reaches the caller as itself.
     """
     with segments.capture_lock:
-        request = capturing.Request(
-            START, (fn, args, kwargs), Variation(None), fullgraph=True, backend_traces=False
-        )
+        request = capturing.Request(START, (fn, args, kwargs), Variation(None), fullgraph=True, backend_traces=False)
         trace = capturing.capture(request)
     if trace.writer is None:
         fn(*args, **kwargs)
@@ -161,13 +149,7 @@ def capture(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Capture:
     backends.annotate(space.graph)
     assembly.finish_guard(space)
     examples = [hint(argument.example) for argument in space.graph.inputs.arguments]
-    return Capture(
-        module,
-        examples,
-        reports.describe_facts(space.gate),
-        list(space.inlined),
-        list(space.folded),
-    )
+    return Capture(module, examples, reports.describe_facts(space.gate), list(space.inlined), list(space.folded))
 
 
 def reset() -> None:

@@ -15,16 +15,7 @@ from tracer.graph.symbols import Symbols
 class Meta:
     """All that a capture knows about a tensor. Equal ones are one object, except the unique."""
 
-    __slots__ = (
-        "device",
-        "dtype",
-        "fakes",
-        "is_unique",
-        "requires_grad",
-        "shape",
-        "stride",
-        "zeros",
-    )
+    __slots__ = ("device", "dtype", "fakes", "is_unique", "requires_grad", "shape", "stride", "zeros")
 
     def __init__(
         self,
@@ -50,10 +41,7 @@ class ObservingMode(FakeTensorMode):
     def __init__(self, shape_env: Any = None) -> None:
         # A fallback would run a real kernel on zeros, and trust the shape that it gave.
         super().__init__(
-            allow_fallback_kernels=False,
-            allow_non_fake_inputs=True,
-            shape_env=shape_env,
-            static_shapes=True,
+            allow_fallback_kernels=False, allow_non_fake_inputs=True, shape_env=shape_env, static_shapes=True
         )
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -105,9 +93,7 @@ class Fakes:
     @functools.cached_property
     def mode(self) -> ObservingMode:
         """Static captures share one, since making one costs more than a small capture."""
-        return (
-            ObservingMode(self._symbols.shape_env) if self._symbols.are_expected else _static_mode()
-        )
+        return ObservingMode(self._symbols.shape_env) if self._symbols.are_expected else _static_mode()
 
     def meta(self, tensor: torch.Tensor, shape: tuple[Any, ...], stride: tuple[Any, ...]) -> Meta:
         return self._intern((tensor.dtype, tensor.device, tensor.requires_grad), shape, stride)
@@ -116,16 +102,11 @@ class Fakes:
         return self._intern((meta.dtype, meta.device, requires_grad), meta.shape, meta.stride)
 
     def _intern(
-        self,
-        kind: tuple[torch.dtype, torch.device, bool],
-        shape: tuple[Any, ...],
-        stride: tuple[Any, ...],
+        self, kind: tuple[torch.dtype, torch.device, bool], shape: tuple[Any, ...], stride: tuple[Any, ...]
     ) -> Meta:
         sizes = shape + stride
         if torch.SymInt in map(type, sizes):
-            sizes = tuple(
-                [size.node.expr if type(size) is torch.SymInt else size for size in sizes]
-            )
+            sizes = tuple([size.node.expr if type(size) is torch.SymInt else size for size in sizes])
         found = self._metas.get((kind, sizes))
         if found is None:
             found = self._metas[kind, sizes] = Meta(*kind, shape, stride)

@@ -98,9 +98,7 @@ class GraphInputs:
     def symbol_node(self, symbol: Any) -> fx.Node:
         if symbol not in self._symbol_nodes:
             symint, source = self._symbols.inputs[symbol]
-            node = self._symbol_nodes[symbol] = self._add(
-                "size", self._gate.name(source), symint
-            ).node
+            node = self._symbol_nodes[symbol] = self._add("size", self._gate.name(source), symint).node
             node.meta["example_value"] = symint
         return self._symbol_nodes[symbol]
 
@@ -122,13 +120,9 @@ class GraphInputs:
             self._unshared[tensor.source] = None
         return memory_layout(*(source.real for source in self._unshared)) is None
 
-    def note_operation(
-        self, operands: list[TensorValue], predicted: Prediction, overwrites: bool
-    ) -> None:
+    def note_operation(self, operands: list[TensorValue], predicted: Prediction, overwrites: bool) -> None:
         if self.written and predicted.seen.can_fail:
-            self.at_risk.update(
-                {t: None for t, repeatable in self.written.items() if not repeatable}
-            )
+            self.at_risk.update({t: None for t, repeatable in self.written.items() if not repeatable})
         for position in predicted.written:
             base = operands[position].base or operands[position]
             if base.source is not None:
@@ -144,16 +138,10 @@ class GraphInputs:
             for source, varying in self._guarded.items():
                 real = source.real
                 sizes.append(
-                    [None if d in varying else n for d, n in enumerate(real.shape)]
-                    if varying
-                    else list(real.shape)
+                    [None if d in varying else n for d, n in enumerate(real.shape)] if varying else list(real.shape)
                 )
                 strides.append([None] * real.dim() if varying else list(real.stride()))
-                if (
-                    len(source.facts) == 1
-                    and not source.children
-                    and source.facts[0].subject == f"type({HOLE})"
-                ):
+                if len(source.facts) == 1 and not source.children and source.facts[0].subject == f"type({HOLE})":
                     source.facts = ()  # checked with the rest, before anything is loaded through it
             guards = torch._C._dynamo.guards.TensorGuards(
                 *(source.real for source in self._guarded),
@@ -161,15 +149,10 @@ class GraphInputs:
                 dynamic_dims_strides=strides,  # type: ignore[arg-type]
             )
             names = [gate.name(source) for source in self._guarded]
-            kinds = [
-                (type(s.real), s.real.dtype, s.real.device, s.real.requires_grad)
-                for s in self._guarded
-            ]
+            kinds = [(type(s.real), s.real.dtype, s.real.device, s.real.requires_grad) for s in self._guarded]
             check, listed = TensorCheck(guards, names, kinds, sizes, strides), ", ".join(names)
             detail = f"{gate.constant(check)}({listed})"
-            gate.expect(
-                f"{gate.constant(guards.check)}({listed})", detail=detail, wording=check.describe
-            )
+            gate.expect(f"{gate.constant(guards.check)}({listed})", detail=detail, wording=check.describe)
         if self.bare:
             gate.expect(f"not any(map(vars, ({', '.join(map(gate.name, self.bare))},)))")
         may_overlap = [tensor.source for tensor in self._tensors if self.written and tensor.source]

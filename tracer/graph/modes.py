@@ -96,19 +96,11 @@ class Modes:
         gate = self._gate
         state = gate.constant(torch._C._dynamo.guards.GlobalStateGuard())
         gate.expect(
-            f"{state}.check()",
-            detail=f"'torch changed its ' + {state}.reason()",
-            wording=_describe_global_state,
+            f"{state}.check()", detail=f"'torch changed its ' + {state}.reason()", wording=_describe_global_state
         )
         gate.expect(f"{gate.constant(is_plain)}()", "is", str(is_plain()))
-        gate.expect(
-            f"{gate.constant(torch.is_inference_mode_enabled)}()",
-            "is",
-            str(torch.is_inference_mode_enabled()),
-        )
-        gate.expect(
-            f"{gate.constant(forward_ad)}._current_level", "==", str(forward_ad._current_level)
-        )
+        gate.expect(f"{gate.constant(torch.is_inference_mode_enabled)}()", "is", str(torch.is_inference_mode_enabled()))
+        gate.expect(f"{gate.constant(forward_ad)}._current_level", "==", str(forward_ad._current_level))
         devices = default_devices()
         if devices:
             gate.expect(f"{gate.constant(default_devices)}()", "==", gate.constant(devices))

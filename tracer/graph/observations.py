@@ -32,13 +32,10 @@ def traits_of(op: Any) -> Traits:
         or argument.name in ("running_mean", "running_var")  # which schemas do not own up to
     )
     is_foreign = op.namespace not in ("aten", "prims")
-    depends_on_data = (
-        torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags
-    )
+    depends_on_data = torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags
     return Traits(
         written,
-        is_random=is_foreign
-        or (torch.Tag.nondeterministic_seeded in tags and "attention_for_cpu" not in name),
+        is_random=is_foreign or (torch.Tag.nondeterministic_seeded in tags and "attention_for_cpu" not in name),
         can_fail=is_foreign or any(word in name for word in _FALLIBLE_WORDS),
         is_predictable=not is_foreign and not depends_on_data,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,10 +15,7 @@ from tracer.graph.fakes import Fakes, Meta
 from tracer.graph.observations import Observations, storage_of
 from tracer.graph.symbols import hint
 
-_DEPENDS_ON_DATA = (
-    fake_tensor.DataDependentOutputException,
-    fake_tensor.DynamicOutputShapeException,
-)
+_DEPENDS_ON_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 _fake_log = logging.getLogger(fake_tensor.__name__)
 
 Run = Callable[[list[torch.Tensor], Callable[[Any], Any]], Any]
@@ -63,16 +59,14 @@ def is_in_place(name: str) -> bool:
     if name.startswith("__"):
         return name == "__setitem__" or name in _IN_PLACE_OPERATORS
     return (
-        name.endswith("_")
-        and name not in ("and_", "or_")
+        (name.endswith("_") and name not in ("and_", "or_"))
         or f"__{name}__" in _IN_PLACE_OPERATORS
         or name == "setitem"
     )
 
 
 _IN_PLACE_OPERATORS = frozenset(
-    f"__i{name}__"
-    for name in "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift".split()
+    f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift".split()
 )
 
 
@@ -90,9 +84,15 @@ def predict(fakes: Fakes, question: Question) -> Prediction:
     name, run, metas, constants, may_write, wraps_tensors, is_static = question
     if is_static and not wraps_tensors and trials.suits_trial(name, metas, constants):
         operands, seen = _stand_ins(metas, "zeros", trials.zeros_like, may_write), Observations()
-        with contextlib.suppress(Exception):
+        try:
             with trials.TrialMode(seen):
                 result = run(operands, _as_it_is)
+        except trials.Inconclusive:
+            pass
+        except Exception as error:
+            if seen.dispatched and not seen.can_fail:  # so the zeros are not to blame
+                raise OperationFails(error) from None
+        else:
             predicted = _summarize(fakes, question, operands, result, seen)
             if not predicted.is_unique:
                 return predicted
@@ -160,11 +160,7 @@ def _summarize(
     described = describe(result)
     after = {position: fakes.meta_of_result(operands[position], unique) for position in written}
     return Prediction(
-        described,
-        has_tensors,
-        after,
-        seen,
-        unique or any(meta.is_unique for meta in question.metas + metas),
+        described, has_tensors, after, seen, unique or any(meta.is_unique for meta in question.metas + metas)
     )
 
 
@@ -176,15 +172,13 @@ def _explain(question: Question, error: Exception) -> Exception:
             f"the result of `{name}` depends on the values in a tensor",
             "Keep the work in tensors of fixed shape, with torch.where, torch.cond or a mask.",
         )
-    is_aten_check = isinstance(
-        error, (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
-    )
+    is_aten_check = isinstance(error, (RuntimeError, IndexError, TypeError, ValueError, AssertionError))
     if is_aten_check and not question.wraps_tensors and not any(meta.is_unique for meta in metas):
         with torch.random.fork_rng(devices=[]):
             try:
                 question.run([trials.zeros_like(meta) for meta in metas], hint)
             except Exception as real:
-                if not isinstance(real, torch.linalg.LinAlgError):
+                if not isinstance(real, torch._C._LinAlgError):
                     return OperationFails(real)
     first_line = str(error).partition("\n")[0]
     return Unsupported(f"`{name}` cannot be run on fake tensors: {first_line}")

@@ -23,13 +23,7 @@ from tracer.heap.heap import Heap
 from tracer.heap.values import Obj, Sym, TensorValue, Value
 from tracer.settings import config
 
-_CONSTANTS = kinds.SCALARS | {
-    type(...),
-    torch.dtype,
-    torch.device,
-    torch.layout,
-    torch.memory_format,
-}
+_CONSTANTS = kinds.SCALARS | {type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
 _OVERWRITES = frozenset({"copy_", "index_copy_", "fill_", "zero_", "setitem", "__setitem__"})
 
 QUERIES = frozenset(
@@ -56,10 +50,7 @@ def _spelling(target: Any, name: str) -> tuple[str, Any]:
     if target is None:
         is_shadowed = name in vars(torch.Tensor)
     else:
-        is_shadowed = (
-            vars(torch).get(name) is not target
-            and getattr(torch._C._VariableFunctions, name, None) is target
-        )
+        is_shadowed = vars(torch).get(name) is not target and getattr(torch._C._VariableFunctions, name, None) is target
     if is_shadowed and hasattr(torch.ops.aten, name):
         return "call_function", getattr(torch.ops.aten, name)
     return ("call_method", name) if target is None else ("call_function", target)
@@ -142,9 +133,7 @@ class Recorder:
             real = tensor.source.real
             self.modes.expect_same_state()
             if not is_ordinary(real):
-                raise Unsupported(
-                    "sparse, nested, quantized and conjugated inputs are not captured"
-                )
+                raise Unsupported("sparse, nested, quantized and conjugated inputs are not captured")
             tensor.meta = self.fakes.meta(real, *self.inputs.guard_tensor(tensor))
         return tensor.meta  # type: ignore[no-any-return]
 
@@ -160,9 +149,7 @@ class Recorder:
             return node
         home = self.regions[node.graph]
         if home.is_finished:
-            raise Recapture(
-                home.step, Unsupported("a tensor leaves a subgraph other than as a result")
-            )
+            raise Recapture(home.step, Unsupported("a tensor leaves a subgraph other than as a result"))
         return self.region.reach(node)
 
     def enter_region(self) -> None:
@@ -206,17 +193,10 @@ class Recorder:
         region = self.region
         if expression not in region.sizes:
             tracer = fx.proxy.GraphAppendingTracer(region.graph)
-            symbols = {
-                s: fx.Proxy(region.reach(self.inputs.symbol_node(s)), tracer)
-                for s in expression.free_symbols
-            }
-            region.sizes[expression] = sympy_interp(
-                PythonReferenceAnalysis, symbols, expression
-            ).node
+            symbols = {s: fx.Proxy(region.reach(self.inputs.symbol_node(s)), tracer) for s in expression.free_symbols}
+            region.sizes[expression] = sympy_interp(PythonReferenceAnalysis, symbols, expression).node
             if region.first_op is None:
-                region.first_op = next(
-                    (n for n in region.graph.nodes if n.op != "placeholder"), None
-                )
+                region.first_op = next((n for n in region.graph.nodes if n.op != "placeholder"), None)
         return region.sizes[expression]
 
     def require_autograd(self, tensor: TensorValue, feature: str) -> None:
@@ -249,9 +229,7 @@ class Recorder:
             )
         return self.region.add(op, target, args, kwargs, name)
 
-    def call(
-        self, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]
-    ) -> Value:
+    def call(self, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
         """Record `target(*args, **kwargs)`. If `target` is None, it is the method `name`."""
         self.modes.expect_same_state()
         operands = _Operands(self, name if target is None else target)
@@ -265,13 +243,9 @@ class Recorder:
         result, tensors, seen = predicted.result, operands.tensors, predicted.seen
         if predicted.written:
             self._check_writes(predicted, tensors)
-        elif not predicted.has_tensors and not (
-            seen.dispatched and (result is None or type(result) is Group)
-        ):
+        elif not predicted.has_tensors and not (seen.dispatched and (result is None or type(result) is Group)):
             if name not in QUERIES:
-                raise Unsupported(
-                    f"`{name}` gives something that a tensor's metadata does not tell"
-                )
+                raise Unsupported(f"`{name}` gives something that a tensor's metadata does not tell")
             return self._build(result, None, tensors)
         elif type(result) is SameTensor and not seen.dispatched:
             return tensors[result.operand]
@@ -284,9 +258,7 @@ class Recorder:
             self._update(tensors[position], meta)
         return self._build(result, node, tensors)
 
-    def _predict(
-        self, target: Any, name: str, args: Any, kwargs: Any, operands: _Operands, key: object
-    ) -> Prediction:
+    def _predict(self, target: Any, name: str, args: Any, kwargs: Any, operands: _Operands, key: object) -> Prediction:
         tensor_nodes = {self.node(tensor) for tensor in operands.tensors}
 
         def run(tensors: list[torch.Tensor], convert: Callable[[Any], Any]) -> Any:
@@ -309,9 +281,7 @@ class Recorder:
             operands.sizes or any(torch.SymInt in map(type, m.shape + m.stride) for m in metas)
         )
         may_write = prediction.is_in_place(name) or "out" in kwargs
-        question = Question(
-            name, run, metas, operands.key, may_write, self.modes.wraps_tensors, is_static
-        )
+        question = Question(name, run, metas, operands.key, may_write, self.modes.wraps_tensors, is_static)
         try:
             predicted = prediction.predict(self.fakes, question)
         except prediction.OperationFails:

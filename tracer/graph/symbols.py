@@ -52,9 +52,7 @@ class Symbols:
         self.inputs[symbol] = (symint, source)
         return symint
 
-    def layout(
-        self, source: Input, varying: dict[int, int]
-    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def layout(self, source: Input, varying: dict[int, int]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The shape and strides of an input, with symbols for the `varying` dimensions."""
         real, gate = source.real, self._gate
         name = gate.name(source)
@@ -86,9 +84,7 @@ class Symbols:
 
         if type(size) is int:
             return str(size)
-        names = {
-            str(symbol): self._gate.name(source) for symbol, (_, source) in self.inputs.items()
-        }
+        names = {str(symbol): self._gate.name(source) for symbol, (_, source) in self.inputs.items()}
         return re.sub(r"\bs\d+\b", lambda m: names[m[0]], PythonPrinter().doprint(size.node.expr))
 
     def value(self, size: Any) -> Value:
@@ -116,9 +112,6 @@ class Symbols:
         """Record what fake tensors and the backend have assumed about the symbols."""
         if self.inputs:
             symints, sources = zip(*self.inputs.values(), strict=True)
-            code = (
-                self.shape_env.produce_guards_expression(list(symints), ignore_static=False)
-                or "True"
-            )
+            code = self.shape_env.produce_guards_expression(list(symints), ignore_static=False) or "True"
             named = re.sub(r"L\['t(\d+)'\]", lambda m: self._gate.name(sources[int(m[1])]), code)
             self._gate.expect(named)

@@ -63,10 +63,7 @@ def suits_trial(name: str, metas: list[Meta], constants: list[object]) -> bool:
 def zeros_like(meta: Meta, is_leaf: bool = True) -> torch.Tensor:
     with torch._C._InferenceMode(False):
         zeros = torch.empty_strided(
-            [*map(hint, meta.shape)],
-            [*map(hint, meta.stride)],
-            dtype=meta.dtype,
-            device=meta.device,
+            [*map(hint, meta.shape)], [*map(hint, meta.stride)], dtype=meta.dtype, device=meta.device
         )
         zeros.untyped_storage().fill_(0)
         return with_history(zeros, is_leaf) if meta.requires_grad else zeros

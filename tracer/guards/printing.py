@@ -100,16 +100,11 @@ class GuardPrinter:
                     name = expression
             self._print_facts(source, name, lines)
             below = [
-                (child, child.step.replace(HOLE, name))
-                for child in source.children or ()
-                if child in self._shapes
+                (child, child.step.replace(HOLE, name)) for child in source.children or () if child in self._shapes
             ]
             if source.spread and any(map(self._shapes.__contains__, source.spread[1])):
                 iterable, items = source.spread
-                targets = [
-                    (item.name or self._gate.variable()) if item in self._shapes else "_"
-                    for item in items
-                ]
+                targets = [(item.name or self._gate.variable()) if item in self._shapes else "_" for item in items]
                 lines.append(f"{', '.join(targets)}, = {iterable.replace(HOLE, name)}")
                 below += [
                     (item, target)

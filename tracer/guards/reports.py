@@ -37,11 +37,7 @@ class _Wording:
             named = self._inputs.get(word)
             if named is not None and depth and named.describe() != word:
                 return self(named.describe(), depth=depth - 1)
-            if (
-                word in self._inputs
-                and self._inputs[word].is_constant
-                and self._inputs[word].path != word
-            ):
+            if word in self._inputs and self._inputs[word].is_constant and self._inputs[word].path != word:
                 return str(self._inputs[word].path)
             if word not in self._constants:
                 return word

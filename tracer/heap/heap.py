@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import collections
-import gc
-import itertools
-import operator
 import threading
 import types
 from collections.abc import Callable
@@ -14,14 +11,13 @@ from typing import Any
 from tracer.errors import Recapture, Unsupported
 from tracer.guards.gate import HOLE, Fact, Input
 from tracer.guards.variation import Variation
-from tracer.heap import kinds
-from tracer.heap.outside import LOADED, Outside, index_steps
+from tracer.heap import contents, kinds
+from tracer.heap.outside import LOADED, Outside
 from tracer.heap.values import MISSING, OUTSIDE, Bound, Identity, Journal, Obj, TensorValue, Value
 
 STORE_MEMBER = "store_member"
 _PLAIN_MAPPINGS = (dict, collections.OrderedDict)
 _FALSY = (Fact(f"not {HOLE}"),)
-_FEW_KEYS = 6
 _READ_ONLY_TYPES = (property, staticmethod, classmethod, kinds.InstanceMethod)
 
 
@@ -30,21 +26,6 @@ def read_field(descriptor: Any, owner: object) -> Any:
         return descriptor.__get__(owner, type(owner))
     except (AttributeError, ValueError):  # an unset slot, or an empty cell
         return MISSING
-
-
-def has_keys(mapping: Any, keys: list[Any]) -> bool:
-    return [*map(type, mapping)] == [*map(type, keys)] and [*mapping] == keys
-
-
-def _stored_positions(ordered: Any) -> list[int] | None:
-    if all(map(operator.is_, dict.keys(ordered), collections.OrderedDict.keys(ordered))):
-        return None
-    positions = {id(key): n for n, key in enumerate(collections.OrderedDict.keys(ordered))}
-    return [positions[id(key)] for key in dict.keys(ordered)]
-
-
-def _referent(proxy: object) -> Any:
-    return gc.get_referents(proxy)[0]
 
 
 class Heap(Outside):
@@ -59,10 +40,11 @@ class Heap(Outside):
         self.hard_keys: dict[Value, Value] = {}  # keys that Python code compares, and their hashes
         self.ordinary_attributes: dict[tuple[int, str], tuple[Value, Value]] = {}  # see `getattr`
         self._class_attributes: dict[tuple[int, str], Value] = {}
+        self._known_mros: set[int] = set()
         self._namespaces: dict[int, Obj] = {}
-        self._measured: set[Obj] = set()
-        self._unread_empties: list[Input] = []
-        self._key_facts: dict[tuple[Any, ...], Fact] = {}
+        self.measured: set[Obj] = set()  # containers whose length or keys were read
+        self.unread_empties: list[Input] = []
+        self.key_facts: dict[tuple[Any, ...], Fact] = {}
 
     def new(self, cls: type, data: Any = None, **members: Value) -> Obj:
         made = Obj(cls, self.step, data)
@@ -75,7 +57,7 @@ class Heap(Outside):
         if cls is tuple:
             return tuple(items)
         made = Obj(cls, self.step, list(items) if cls is list else tuple(items))
-        if "n_sequence_fields" in vars(cls):
+        if kinds.is_struct_sequence(cls):
             made.members = dict(zip(vars(cls)["__match_args__"], made.data, strict=False))
         return made
 
@@ -83,10 +65,9 @@ class Heap(Outside):
 
     def mro(self, cls: type) -> tuple[type, ...]:
         mro = cls.__mro__
-        if not kinds.is_immutable(cls):
-            source = self.gate.constant_input(cls)
-            if not source.facts:
-                source.expect(f"{HOLE}.__mro__", "is", self.gate.constant(mro))
+        if id(cls) not in self._known_mros and not kinds.is_immutable(cls):
+            self._known_mros.add(id(cls))
+            self.gate.constant_input(cls).expect(f"{HOLE}.__mro__", "is", self.gate.constant(mro))
         return mro
 
     def define_class(self, shell: type, namespace: dict[str, Value]) -> None:
@@ -100,15 +81,14 @@ class Heap(Outside):
         if namespace is not None and namespace.source is None:
             hint = "Define the class outside the compiled function."
             raise Recapture(
-                namespace.born,
-                Unsupported(f"the new class `{cls.__name__}` is needed outside the graph", hint),
+                namespace.born, Unsupported(f"the new class `{cls.__name__}` is needed outside the graph", hint)
             )
 
     def namespace(self, cls: type) -> Obj:
         """The `__dict__` of a class."""
         found = self._namespaces.get(id(cls))
         if found is None:
-            real = _referent(vars(type)["__dict__"].__get__(cls))
+            real = contents.referent(vars(type)["__dict__"].__get__(cls))
             source = self.gate.constant_input(real, f"vars({cls.__name__})")
             found = self._namespaces[id(cls)] = self.force(source)
             found.owner = cls
@@ -154,10 +134,7 @@ class Heap(Outside):
         descriptor = kinds.find_in_mro(cls, "__dict__", kinds.FIELD_DESCRIPTORS)
         if issubclass(cls, threading.local):
             read = threading.local.__getattribute__
-            real, step = (
-                read(source.real, "__dict__"),
-                f"{self.gate.constant(read)}({HOLE}, '__dict__')",
-            )
+            real, step = read(source.real, "__dict__"), f"{self.gate.constant(read)}({HOLE}, '__dict__')"
         elif descriptor is None:
             raise Unsupported(f"the attributes of a {cls.__qualname__} are out of reach")
         else:
@@ -169,9 +146,7 @@ class Heap(Outside):
     def _field_step(self, cls: type, descriptor: Any) -> str:
         name = descriptor.__name__
         hook = self.lookup(cls, "__getattribute__")
-        is_direct = (
-            type(hook) is types.WrapperDescriptorType and kinds.find_in_mro(cls, name) is descriptor
-        )
+        is_direct = type(hook) is types.WrapperDescriptorType and kinds.find_in_mro(cls, name) is descriptor
         if is_direct and name.isidentifier():
             return f"{HOLE}.{name}"
         return f"{self.gate.constant(descriptor)}.__get__({HOLE})"
@@ -192,9 +167,7 @@ class Heap(Outside):
             found = self.pinned(real)
         elif real is MISSING:
             constant = self.gate.constant
-            source.expect(
-                f"{constant(read_field)}({constant(descriptor)}, {HOLE})", "is", constant(MISSING)
-            )
+            source.expect(f"{constant(read_field)}({constant(descriptor)}, {HOLE})", "is", constant(MISSING))
             found = MISSING
         else:
             found = self.gate.child(source, real, self._field_step(owner.cls, descriptor))
@@ -221,7 +194,7 @@ class Heap(Outside):
         if container.data is None:
             if container.source is None:
                 return self.concrete(container)
-            data = self._read_contents(container, container.source)
+            data = contents.read(self, container, container.source)
             for method, args in container.journal.entries.values() if container.journal else ():
                 if method != STORE_MEMBER:
                     getattr(data, method)(*args)
@@ -234,7 +207,7 @@ class Heap(Outside):
             base = kinds.container_base(container.cls)
             assert base is not None
             size: int = base.__len__(container.source.real)
-            self._expect_length(container, base, size)
+            contents.expect_length(self, container, base, size)
             return size
         return len(self.contents(container))
 
@@ -245,7 +218,7 @@ class Heap(Outside):
             return False
         if not source.is_typed:
             source.facts = _FALSY
-        self._unread_empties.append(source)
+        self.unread_empties.append(source)
         return not source.is_typed
 
     def is_filled(self, container: Obj) -> bool:
@@ -253,124 +226,10 @@ class Heap(Outside):
         if container.data is not None or container.journal is not None:
             return bool(self.contents(container))
         assert container.source is not None
-        self._measured.add(container)
+        self.measured.add(container)
         is_filled = bool(container.source.real)
         container.source.expect(f"len({HOLE})" if is_filled else f"not {HOLE}")
         return is_filled
-
-    def _expect_length(self, container: Obj, base: type[Any], size: int) -> None:
-        assert container.source is not None
-        self._measured.add(container)
-        if container.cls is not base:
-            container.source.expect(f"{self.gate.constant(base)}.__len__({HOLE})", "==", str(size))
-        elif size:
-            container.source.expect(f"len({HOLE})", "==", str(size))
-        else:
-            container.source.expect(f"not {HOLE}")
-
-    def _read_contents(self, container: Obj, source: Input) -> Any:
-        cls, real = container.cls, source.real
-        base = kinds.container_base(cls)
-        if base is None:
-            return self._read_record(container, source)
-        size = base.__len__(real)
-        if not size or base not in _PLAIN_MAPPINGS:
-            self._expect_length(container, base, size)
-        owner = self.gate.constant(base)
-        if base in _PLAIN_MAPPINGS:
-            return self._read_mapping(container, base, source) if size else base()
-        steps = index_steps()
-        iterable = HOLE if cls is base else f"{owner}.__iter__({HOLE})"
-        if cls not in (list, collections.deque):
-            steps = (step.replace(HOLE, f"[*{iterable}]") for step in steps)
-        items = self.gate.spread(source, iterable, base.__iter__(real), steps)
-        if base is collections.deque:
-            return base(items, self.concrete(self.member(container, "maxlen")))
-        if base in (set, frozenset):
-            return self._read_set(container, base, [self.key(item) for item in items])
-        return base(items)
-
-    def _read_set(self, members: Obj, base: type[Any], keys: list[Value]) -> Any:
-        """A set's order depends on its history. If a copy's differs, `known` has the true one."""
-        assert members.source is not None
-        real = members.source.real
-        copy = base(real) if all(map(operator.is_, keys, base.__iter__(real))) else base(keys)
-        if not all(map(operator.is_, copy, keys)):
-            members.known = dict.fromkeys(keys)
-        return copy
-
-    def _read_mapping(self, mapping: Obj, base: type[Any], source: Input) -> Any:
-        real, constant = source.real, self.gate.constant
-        self._measured.add(mapping)
-        is_exact = mapping.cls in (base, collections.defaultdict)
-        all_keys = HOLE if is_exact else f"{constant(base)}.keys({HOLE})"
-        all_values = f"{HOLE}.values()" if is_exact else f"{constant(base)}.values({HOLE})"
-        keys = list(base.keys(real))
-        are_literals = {str, int}.issuperset(map(type, keys))
-        if are_literals:
-            source.facts += (self._has_keys(all_keys, keys),)
-        else:
-            listed = self.gate.child(source, tuple(keys), f"(*{all_keys},)")
-            keys = [self.key(key) for key in self.force(listed)]
-        if are_literals and is_exact:
-            steps = [f"{HOLE}[{key!r}]" for key in keys]
-        else:
-            steps = [f"[*{all_values}][{index}]" for index in range(len(keys))]
-        if are_literals and is_exact and len(keys) <= _FEW_KEYS:
-            values = [*map(self.gate.child, itertools.repeat(source), base.values(real), steps)]
-        else:
-            values = self.gate.spread(source, all_values, base.values(real), steps)
-        data = base(zip(keys, values, strict=True))
-        return self._with_stored_order(data, source) if base is not dict and len(data) > 1 else data
-
-    def _has_keys(self, iterable: str, keys: list[Any]) -> Fact:
-        """Keys are mostly the very same objects in every call, which is the quickest to check."""
-        known = self._key_facts.get((iterable, *keys))
-        if known is None:
-            constant = self.gate.constant
-            listed = constant(keys)
-            if len(keys) <= _FEW_KEYS:
-                names = [f"key{index}" for index in range(len(keys))]
-                tests = [
-                    f"{name} is {self.gate.hold(key)}"
-                    for name, key in zip(names, keys, strict=True)
-                ]
-                shortcut = (f"{', '.join(names)}, = {iterable}", " and ".join(tests))
-            else:
-                are_same = f"all(map({constant(operator.is_)}, {iterable}, {listed}))"
-                shortcut = ("", f"len({iterable}) == {len(keys)} and {are_same}")
-            known = Fact(f"{constant(has_keys)}({iterable}, {listed})", shortcut=shortcut)
-            self._key_facts[iterable, *keys] = known
-        return known
-
-    def _with_stored_order(self, ordered: Any, source: Input) -> Any:
-        """An OrderedDict also has the order of the dict under it, which is what C code sees."""
-        positions = _stored_positions(source.real)
-        source.expect(f"{self.gate.constant(_stored_positions)}({HOLE})", "==", repr(positions))
-        if positions is None:
-            return ordered
-        items = list(ordered.items())
-        data = collections.OrderedDict([items[position] for position in positions])
-        for key in ordered:
-            data.move_to_end(key)
-        return data
-
-    def _read_record(self, record: Obj, source: Input) -> Any:
-        cls, real = record.cls, source.real
-        base = kinds.native_base(cls)
-        if issubclass(cls, BaseException):
-            return self.force(self.member(record, "args"))
-        if base in kinds.SCALARS:
-            read = base.__getnewargs__
-            return self.concrete(
-                self.gate.child(source, read(real)[0], f"{self.gate.constant(read)}({HOLE})[0]")
-            )
-        if cls is types.MappingProxyType or cls.__name__.endswith(
-            ("dict_keys", "dict_values", "dict_items")
-        ):
-            step = f"{self.gate.constant(_referent)}({HOLE})"
-            return (self.force(self.gate.child(source, _referent(real), step)),)
-        raise Unsupported(f"the contents of a {cls.__qualname__} cannot be read")
 
     def key(self, value: Value) -> Value:
         """`value` in the form that a real dict or set can hold as a key."""
@@ -412,6 +271,7 @@ class Heap(Outside):
         assert source is not None
         real_key = key
         if type(key) is Obj:
+            assert key.source is not None
             self.expect_identity(key.source)
             real_key = key.source.real
         real = dict.get(source.real, real_key, MISSING)
@@ -451,9 +311,7 @@ class Heap(Outside):
             self._class_attributes.clear()
             self.ordinary_attributes.clear()
 
-    def mutate(
-        self, container: Obj, method: str, *args: Any, recorded: tuple[Value, ...] = ()
-    ) -> Value:
+    def mutate(self, container: Obj, method: str, *args: Any, recorded: tuple[Value, ...] = ()) -> Value:
         """Apply a method that only moves items. If it raises, nothing has changed.
 
         The journal gets `recorded` for arguments, where the real ones are not values.
@@ -483,9 +341,7 @@ class Heap(Outside):
         self.check_barrier(None)
         self.effects.append((function, args))
 
-    def _record(
-        self, target: Obj, method: str, args: tuple[Value, ...], key: Value = MISSING
-    ) -> None:
+    def _record(self, target: Obj, method: str, args: tuple[Value, ...], key: Value = MISSING) -> None:
         if target.born < self.barrier:
             self.check_barrier(target)
         if target.source is not None:
@@ -494,45 +350,6 @@ class Heap(Outside):
                 self.written.append(target)
             target.journal.add(method, args, key)
 
-    def expect_distinct(self) -> None:
-        """Record that no write went to an object that was also reached by another way."""
-        classes = {id(target.cls) for target in self.written}
-        for source in self._unread_empties if classes else ():
-            if isinstance(empty := self.force(source), Obj):
-                self._measured.add(empty)
-        stored = {
-            args[0]
-            for target in self.written
-            for _, args in _entries(target)
-            if args and type(args[0]) is str
-        }
-        has_other_writes = any(
-            method != "__setitem__" or type(args[0]) is not str
-            for target in self.written
-            if issubclass(target.cls, dict)
-            for method, args in _entries(target)
-        )
-        for each in self.objects.values() if classes else ():
-            if id(each.cls) not in classes:
-                continue
-            sees_writes = (
-                each.journal is not None
-                or not issubclass(each.cls, dict)
-                or each in self._measured
-                or (
-                    each.known is not None
-                    and (has_other_writes or not stored.isdisjoint(each.known))
-                )
-            )
-            if sees_writes:
-                self.note_identity(each)
-        super().expect_distinct()
-
-
-def _entries(target: Obj) -> Any:
-    assert target.journal is not None
-    return target.journal.entries.values()
-
 
 def is_simple_key(key: Value) -> bool:
     """Whether generated code can name `key`, and a real dict can look it up."""
@@ -540,21 +357,11 @@ def is_simple_key(key: Value) -> bool:
     if kind is tuple:
         return Obj not in map(type, key) and all(map(is_simple_key, key))
     if kind is Obj:  # a function that is defined once
-        return (
-            key.cls is types.FunctionType and key.source and "<" not in key.source.real.__qualname__
-        )
-    return (
-        kind in kinds.ATOMS
-        or kinds.is_pinned(kind)
-        or kind in (types.BuiltinFunctionType, types.FunctionType)
-    )
+        return key.cls is types.FunctionType and key.source is not None and "<" not in key.source.real.__qualname__
+    return kind in kinds.ATOMS or kinds.is_pinned(kind) or kind in (types.BuiltinFunctionType, types.FunctionType)
 
 
 def _never_changes(real: object) -> bool:
     if isinstance(real, type):
         return kinds.is_immutable(real)
-    return (
-        type(real) in _READ_ONLY_TYPES
-        or type(real) is types.CellType
-        or kinds.is_our_function(real)
-    )
+    return type(real) in _READ_ONLY_TYPES or type(real) is types.CellType or kinds.is_our_function(real)

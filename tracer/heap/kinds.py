@@ -47,23 +47,16 @@ SINGLETONS = frozenset(
 EQUATABLE = frozenset({int, str, bytes, torch.device, re.Pattern})
 """Immutable, and guarded by `==`."""
 
-PRINTABLE = frozenset(
-    {float, complex, range, torch.finfo, torch.iinfo, types.UnionType, types.GenericAlias}
-)
+PRINTABLE = frozenset({float, complex, range, torch.finfo, torch.iinfo, types.UnionType, types.GenericAlias})
 """Immutable, and guarded by `repr` too, since `==` overlooks a difference."""
 
 ATOMS = SINGLETONS | EQUATABLE | PRINTABLE
 """Constants whose methods run no Python and read nothing that can change."""
 
-_PINNED_BASES = (
-    type,
-    types.ModuleType,
-    enum.Enum,
-    torch._ops.OperatorBase,
-    torch._ops.OpOverloadPacket,
-)
+_PINNED_BASES = (type, types.ModuleType, enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 
 CONTAINERS = (collections.OrderedDict, dict, list, tuple, set, frozenset, collections.deque)
+DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def is_pinned(cls: type) -> bool:
@@ -76,11 +69,7 @@ def is_foreign_scalar(cls: type) -> bool:
     if type(cls).__module__ == "pybind11_builtins":
         return "__members__" in vars(cls)
     numpy = sys.modules.get("numpy")
-    return (
-        cls.__module__ == "numpy"
-        and numpy is not None
-        and issubclass(cls, (numpy.number, numpy.bool_))
-    )
+    return cls.__module__ == "numpy" and numpy is not None and issubclass(cls, (numpy.number, numpy.bool_))
 
 
 def is_plain_tensor(cls: type[Any]) -> bool:
@@ -112,11 +101,7 @@ def native_base(cls: type) -> type[Any]:
     while True:
         flags = cls.__flags__
         allocator = vars(cls).get("__new__")
-        if (
-            not flags & _HEAP_TYPE
-            or flags & IMMUTABLE_TYPE
-            or getattr(allocator, "__self__", None) is cls
-        ):
+        if not flags & _HEAP_TYPE or flags & IMMUTABLE_TYPE or getattr(allocator, "__self__", None) is cls:
             return cls
         assert cls.__base__ is not None
         cls = cls.__base__
@@ -127,11 +112,14 @@ def container_base(cls: type) -> type[Any] | None:
     return cls if cls in CONTAINERS else next((c for c in CONTAINERS if issubclass(cls, c)), None)
 
 
+def is_struct_sequence(cls: type) -> bool:
+    """Whether `cls` is a named tuple written in C, such as those of `torch.return_types`."""
+    return cls.__base__ is tuple and "n_sequence_fields" in vars(cls) and native_base(cls) is cls
+
+
 def is_slot(descriptor: Any) -> bool:
     """Whether a field was declared in `__slots__`."""
-    return type(descriptor) is types.MemberDescriptorType and "__slots__" in vars(
-        descriptor.__objclass__
-    )
+    return type(descriptor) is types.MemberDescriptorType and "__slots__" in vars(descriptor.__objclass__)
 
 
 def is_writable(descriptor: Any) -> bool:

@@ -35,7 +35,7 @@ class Outside:
         self._pinned: dict[int, tuple[Value, Any]] = {}
         self._object_types: set[type] = set()
         self._type_facts: dict[int, tuple[Fact]] = {}
-        self._compared: dict[int, Input] = {}
+        self.compared: dict[int, Input] = {}
 
     def force(self, value: Value) -> Value:
         """Look at a value: the result is not an Input, though it may hold some."""
@@ -127,12 +127,7 @@ class Outside:
     def note_identity(self, value: Value) -> None:
         """Record that the capture relies on `value` being none of the others noted here."""
         if (source := self.source_of(value)) is not None:
-            self._compared[id(source.real)] = source
-
-    def expect_distinct(self) -> None:
-        if len(self._compared) > 1:
-            names = ", ".join(map(self.gate.name, self._compared.values()))
-            self.gate.expect(f"len({{*map(id, ({names}))}})", "==", str(len(self._compared)))
+            self.compared[id(source.real)] = source
 
     def _expect_type(self, source: Input) -> None:
         if not source.is_typed:
@@ -158,9 +153,7 @@ class Outside:
         elif kind is float:
             source.expect(HOLE, "==", constant(real, key=real.hex()))
         else:
-            source.expect(
-                HOLE, "==", constant(real, key=(kind, real) if kind is torch.device else None)
-            )
+            source.expect(HOLE, "==", constant(real, key=(kind, real) if kind is torch.device else None))
             if kind not in kinds.EQUATABLE:
                 source.expect(f"repr({HOLE})", "==", repr(repr(real)))
 
@@ -171,8 +164,7 @@ class Outside:
             if (
                 kind in kinds.SINGLETONS
                 or kinds.is_pinned(kind)
-                or kinds.is_our_function(real)
-                and not real.__closure__
+                or (kinds.is_our_function(real) and not real.__closure__)
             ):
                 self.expect_identity(source)
                 return real
@@ -232,11 +224,7 @@ class Outside:
             return seen
         self._expect_type(source)
         cls = type(real)
-        made = (
-            TensorValue(cls, OUTSIDE, source)
-            if kinds.is_plain_tensor(cls)
-            else Obj(cls, OUTSIDE, None, source)
-        )
+        made = TensorValue(cls, OUTSIDE, source) if kinds.is_plain_tensor(cls) else Obj(cls, OUTSIDE, None, source)
         self.objects[id(real)] = made
         return made
 
@@ -250,10 +238,6 @@ def _unbind(method: Any) -> Any:
             return descriptor
     for cls in type(owner).__mro__:
         descriptor = vars(cls).get(name)
-        if (
-            type(descriptor) in kinds.METHOD_DESCRIPTORS
-            and owner is not None
-            and descriptor.__get__(owner) == method
-        ):  # type: ignore[union-attr]
+        if type(descriptor) in kinds.METHOD_DESCRIPTORS and owner is not None and descriptor.__get__(owner) == method:  # type: ignore[union-attr]
             return descriptor
     return None

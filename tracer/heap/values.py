@@ -93,9 +93,7 @@ class Deferred(Obj):
 
     __slots__ = ("args", "function", "obstacle")
 
-    def __init__(
-        self, born: int, function: Callable[..., str], args: tuple[Value, ...], obstacle: str | None
-    ) -> None:
+    def __init__(self, born: int, function: Callable[..., str], args: tuple[Value, ...], obstacle: str | None) -> None:
         super().__init__(str, born)
         self.function = function
         self.args = args

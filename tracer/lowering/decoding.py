@@ -69,7 +69,7 @@ def _translate(code: CodeType, program: Program) -> None:
     for pc, (kind, a, b) in enumerate(ops):
         if kind in JUMPS:
             ops[pc] = (kind, starts[a], b)
-        elif kind == LOAD_GLOBAL or kind == LOAD_SCOPE:
+        elif kind in (LOAD_GLOBAL, LOAD_SCOPE):
             program.uses_globals = True
     line = code.co_firstlineno
     for start, end, number in code.co_lines():

@@ -37,14 +37,12 @@ LOWERINGS: dict[str, Lowering] = {}
 REFUSED = {
     name: construct
     for construct, names in {
-        "`async` code": "GET_AITER GET_ANEXT GET_AWAITABLE BEFORE_ASYNC_WITH END_ASYNC_FOR "
-        "ASYNC_GEN_WRAP",
+        "`async` code": "GET_AITER GET_ANEXT GET_AWAITABLE BEFORE_ASYNC_WITH END_ASYNC_FOR ASYNC_GEN_WRAP",
         "`except*`": "CHECK_EG_MATCH PREP_RERAISE_STAR",
         "`except*` or type parameters": "CALL_INTRINSIC_2",
         "a template string": "BUILD_TEMPLATE BUILD_INTERPOLATION",
         "the code of a module or of a type parameter": "LOAD_FROM_DICT_OR_GLOBALS IMPORT_STAR PRINT_EXPR",
-        "an opcode private to CPython": "CACHE RESERVED INTERPRETER_EXIT ENTER_EXECUTOR "
-        "EXIT_INIT_CHECK",
+        "an opcode private to CPython": "CACHE RESERVED INTERPRETER_EXIT ENTER_EXECUTOR EXIT_INIT_CHECK",
     }.items()
     for name in names.split()
 }
@@ -243,11 +241,7 @@ named("LOAD_NAME")(lambda name: [NAMESPACE, *GLOBALS, const(name), apply(steps.l
 
 @lowers("LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 def _load_name_or_cell(slot: int, context: Context) -> list[Op]:
-    lookup = [
-        const(context.program.slot_names[slot]),
-        (op.LOAD_CELL, slot, None),
-        apply(dict.get, 3),
-    ]
+    lookup = [const(context.program.slot_names[slot]), (op.LOAD_CELL, slot, None), apply(dict.get, 3)]
     return [NAMESPACE, *lookup] if VERSION == (3, 11) else lookup
 
 
@@ -401,13 +395,7 @@ def _call_spread(has_keywords: int, _: Context) -> list[Op]:
     return [apply(tuple, 1), const(NULL), call]
 
 
-_FUNCTION_PARTS = {
-    1: "__defaults__",
-    2: "__kwdefaults__",
-    4: "__annotations__",
-    8: "__closure__",
-    16: "__annotate__",
-}
+_FUNCTION_PARTS = {1: "__defaults__", 2: "__kwdefaults__", 4: "__annotations__", 8: "__closure__", 16: "__annotate__"}
 
 
 @lowers("MAKE_FUNCTION")
@@ -426,12 +414,8 @@ def _set_function_part(flag: int, _: Context) -> list[Op]:
 
 # Control flow
 
-lowers("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")(
-    lambda target, _: [(op.JUMP, target, None)]
-)
-lowers("SEND")(
-    lambda target, _: [apply_at(steps.delegate, (2, 1), 1), (op.DELEGATE_EXIT, target, None)]
-)
+lowers("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")(lambda target, _: [(op.JUMP, target, None)])
+lowers("SEND")(lambda target, _: [apply_at(steps.delegate, (2, 1), 1), (op.DELEGATE_EXIT, target, None)])
 lowers("YIELD_VALUE")(lambda _, context: [(op.YIELD, context.previous == "SEND", None)])
 
 

@@ -64,11 +64,7 @@ FRAME_READERS = frozenset({"locals", "globals", "vars", "dir", "eval", "exec"})
 
 
 def bind_to_frame(
-    function: Any,
-    slots: tuple[Any, ...],
-    names: tuple[str, ...],
-    cells: frozenset[str],
-    namespace: dict[str, Any],
+    function: Any, slots: tuple[Any, ...], names: tuple[str, ...], cells: frozenset[str], namespace: dict[str, Any]
 ) -> Any:
     def variables() -> dict[str, Any]:
         found = {}
@@ -236,9 +232,7 @@ def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return tuple(values)
 
 
-def match_class(
-    subject: object, cls: Any, keywords: tuple[str, ...], count: int
-) -> tuple[Any, ...] | None:
+def match_class(subject: object, cls: Any, keywords: tuple[str, ...], count: int) -> tuple[Any, ...] | None:
     if not isinstance(cls, type):
         raise TypeError("called match pattern must be a class")
     if not isinstance(subject, cls):
@@ -294,9 +288,7 @@ def exception_matches(error: BaseException, classes: Any) -> bool:
     matches = False
     for cls in classes if isinstance(classes, tuple) else (classes,):
         if not (isinstance(cls, type) and issubclass(cls, BaseException)):
-            raise TypeError(
-                "catching classes that do not inherit from BaseException is not allowed"
-            )
+            raise TypeError("catching classes that do not inherit from BaseException is not allowed")
         matches = matches or type.__subclasscheck__(cls, type(error))
     return matches
 

@@ -262,9 +262,7 @@ def _execute_rare(space: Space, frame: Frame, kind: int, a: Any) -> None:
         frame.state = State.SUSPENDED
         space.frames.pop()
         value = stack.pop()
-        space.frames[-1].stack.append(
-            (False, value) if frame.resumer is Resumer.DELEGATE else value
-        )
+        space.frames[-1].stack.append((False, value) if frame.resumer is Resumer.DELEGATE else value)
     elif kind == DELEGATE_EXIT:
         finished, value = stack.pop()
         if finished:

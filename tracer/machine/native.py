@@ -31,6 +31,18 @@ def call_site(frame: Frame) -> CallSite:
     return FunctionType(code, frame.scope.globals)
 
 
+def nested_call_site(frames: Sequence[Frame]) -> CallSite:
+    """As `call_site`, inside one for each of the user's outer frames, for a callee that looks up the stack."""
+    sites = [call_site(frame) for frame in frames if not frame.scope.is_ours]
+
+    def call(*call: Any) -> Any:
+        for site in reversed(sites):
+            call = (site, call, {})
+        return call[0](*call[1])
+
+    return call
+
+
 def call_while_handling(handled: BaseException, site: CallSite, *call: Any) -> Any:
     """Make a call as an `except` block would, for `sys.exception()` and `__context__`."""
     traceback, context = handled.__traceback__, handled.__context__

@@ -16,6 +16,7 @@ from polyfills import registry
 from tracer.graph import modes
 from tracer.graph.recorder import Recorder
 from tracer.guards.printing import GuardPrinter
+from tracer.heap import aliasing
 from tracer.runtime.capturing import Trace
 from tracer.space.space import Space
 
@@ -46,7 +47,7 @@ def finish_guard(space: Space) -> None:
     gate = space.gate
     space.graph.inputs.expect_same_tensors()
     space.graph.symbols.expect_assumptions()
-    space.expect_distinct()
+    aliasing.expect_distinct(space)
     gate.expect(f"{gate.constant(registry)}.revision", "==", str(registry.revision))
 
 
@@ -57,16 +58,10 @@ def assemble(trace: Trace, run_graph: Callable[..., Any] | None) -> Callable[...
     gate.namespace.update(MISS=MISS, PLAIN=PLAIN)
     work = ["return PLAIN"]
     if writer is not None:
-        work = (
-            []
-            if run_graph is None
-            else _call_graph(space, run_graph, list(writer.outputs.values()))
-        )
+        work = [] if run_graph is None else _call_graph(space, run_graph, list(writer.outputs.values()))
         locks = ", ".join(map(writer.expression, space.locks))
         work += (
-            [f"with {locks}:", *(f"    {line}" for line in writer.lines)]
-            if locks and writer.lines
-            else writer.lines
+            [f"with {locks}:", *(f"    {line}" for line in writer.lines)] if locks and writer.lines else writer.lines
         )
         work.append(f"return {trace.result}")
     printer = GuardPrinter(gate)
@@ -101,25 +96,17 @@ class Rollback:
     """Undoes a graph that has raised, so that plain Python can raise in its place."""
 
     def __init__(self, graph: Recorder) -> None:
-        self._recover_modes = functools.partial(
-            modes.recover, graph.modes.initial, graph.modes.had_levels
-        )
+        self._recover_modes = functools.partial(modes.recover, graph.modes.initial, graph.modes.had_levels)
         self._writes = bool(graph.inputs.written)
         self._can_fail = graph.can_fail
         self._is_random = bool(graph.random_operations)
-        self._gpus = {
-            meta.device for meta in set(graph.metas.values()) if meta.device.type == "cuda"
-        }
+        self._gpus = {meta.device for meta in set(graph.metas.values()) if meta.device.type == "cuda"}
 
     def save(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
         copies = [(tensor, tensor.detach().clone()) for tensor in tensors]
         if not self._is_random:
             return copies, None, ()
-        return (
-            copies,
-            torch.get_rng_state(),
-            [(torch.cuda.get_rng_state(gpu), gpu) for gpu in self._gpus],
-        )
+        return (copies, torch.get_rng_state(), [(torch.cuda.get_rng_state(gpu), gpu) for gpu in self._gpus])
 
     def undo(self, saved: tuple[Any, ...] | None) -> bool:
         """Whether all is as it was before the graph ran."""

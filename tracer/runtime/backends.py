@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import linecache
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,18 +35,12 @@ def _modes() -> object:
 
 
 def _describe(module: fx.GraphModule) -> list[object]:
-    return [
-        (node.op, node.target, repr(node.args), repr(node.kwargs)) for node in module.graph.nodes
-    ]
+    return [(node.op, node.target, repr(node.args), repr(node.kwargs)) for node in module.graph.nodes]
 
 
 class Backend:
     def __init__(
-        self,
-        backend: str | Compiler,
-        mode: str | None,
-        options: dict[str, Any] | None,
-        dynamic: bool | None,
+        self, backend: str | Compiler, mode: str | None, options: dict[str, Any] | None, dynamic: bool | None
     ) -> None:
         if mode is not None and options is not None:
             raise ValueError("give either `mode` or `options`, not both")
@@ -53,9 +49,7 @@ class Backend:
         self._backend = backend
         self.compiled: list[_Compiled] = []
         self._settings = (mode, options, dynamic)
-        self.name = (
-            backend if isinstance(backend, str) else getattr(backend, "__name__", repr(backend))
-        )
+        self.name = backend if isinstance(backend, str) else getattr(backend, "__name__", repr(backend))
         self.traces = isinstance(backend, str) and backend != "eager"
         """Whether it fuses the graph for autograd. Of a callable, that is learned when it matters."""
         if self.traces and (backend != "inductor" or mode or options):
@@ -71,9 +65,7 @@ class Backend:
         if isinstance(self._backend, str):
             return torch._TorchCompileWrapper(self._backend, mode, options, dynamic)
         given = {"mode": mode, "options": options}
-        return functools.partial(
-            self._backend, **{k: v for k, v in given.items() if v and v != "default"}
-        )
+        return functools.partial(self._backend, **{k: v for k, v in given.items() if v and v != "default"})
 
     def compile(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
         """The compiled graph. Raises TracingBackend if it must be captured anew for this backend.
@@ -83,10 +75,7 @@ class Backend:
         if graph.symbols.inputs or graph.main.submodules or graph.inputs.written:
             return self._compile(module, graph)
         inputs = [graph.metas[argument.node] for argument in graph.inputs.arguments]
-        key = (
-            [(m.dtype, m.device, m.requires_grad, m.shape, m.stride) for m in inputs],
-            graph.main.size,
-        )
+        key = ([(m.dtype, m.device, m.requires_grad, m.shape, m.stride) for m in inputs], graph.main.size)
         for known in self.compiled:
             if (
                 known.key == key
@@ -96,33 +85,25 @@ class Backend:
             ):
                 return known.run
         run = self._compile(module, graph)
-        self.compiled.append(
-            _Compiled(key, _modes(), torch._C._dynamo.guards.GlobalStateGuard(), module, run)
-        )
+        self.compiled.append(_Compiled(key, _modes(), torch._C._dynamo.guards.GlobalStateGuard(), module, run))
         return run
 
     def _compile(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
+        weakref.finalize(module, _forget_source, type(module))
         try:
-            compiled = (
-                module.forward if self._backend == "eager" else self._run_compiler(module, graph)
-            )
+            with torch.random.fork_rng(devices=[]):
+                compiled = module.forward if self._backend == "eager" else self._run_compiler(module, graph)
         except Exception as error:
             causes = _causes(error)
             if any(isinstance(cause, TracingBackend) for cause in causes):
                 self.traces = True
                 raise TracingBackend from None
             if any(type(cause).__name__ == "InvalidCxxCompiler" for cause in causes):
-                problem = (
-                    'Inductor found no working C++ compiler. Install one, or use backend="eager".'
-                )
+                problem = 'Inductor found no working C++ compiler. Install one, or use backend="eager".'
                 raise BackendError(problem) from error
-            raise BackendError(
-                f"the backend {self.name!r} failed: {type(error).__name__}: {error}"
-            ) from error
+            raise BackendError(f"the backend {self.name!r} failed: {type(error).__name__}: {error}") from error
         if not callable(compiled):
-            raise BackendError(
-                f"the backend {self.name!r} returned {compiled!r}, which is not callable"
-            )
+            raise BackendError(f"the backend {self.name!r} returned {compiled!r}, which is not callable")
         if compiled is module or getattr(compiled, "__self__", None) is module:
             _LazyGraphModule.force_recompile(module)
             return module.forward
@@ -142,7 +123,7 @@ class Backend:
                 mode.fake_tensor_converter.set_tensor_memo(example, fakes[-1])
             elif meta is not None:
                 fakes.append(mode.from_tensor(example, static_shapes=True))
-        with tracing(TracingContext(mode)), torch.random.fork_rng(devices=[]):
+        with tracing(TracingContext(mode)):
             return self._compiler(module, examples)
 
 
@@ -152,6 +133,13 @@ def annotate(graph: Recorder) -> None:
         if not meta.fakes:
             meta.fakes.append(graph.fakes.make(meta))
         node.meta["example_value"] = meta.fakes[0]
+
+
+def _forget_source(module_class: Any) -> None:
+    """fx keeps the source of every graph for good. Each module has a class of its own, with its code."""
+    filename = module_class.forward.__code__.co_filename
+    if fx.graph_module._loader.eval_cache.pop(filename, None):
+        linecache.cache.pop(filename, None)
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

@@ -6,8 +6,10 @@ import collections
 import contextlib
 import dataclasses
 import logging
+import operator
 import sys
 import traceback
+import warnings
 from collections.abc import Generator, Sequence
 from typing import Any
 
@@ -18,7 +20,7 @@ from tracer.lowering import program as op
 from tracer.machine import interpreter
 from tracer.machine.frame import Frame, GeneratorFrame, State, handled_exception, user_stack
 from tracer.machine.interpreter import Break, Raised
-from tracer.machine.native import CallSite, call_site
+from tracer.machine.native import CallSite, call_site, nested_call_site, throw
 from tracer.runtime.positions import START, Position, snapshot
 from tracer.runtime.writer import Writer
 from tracer.settings import config
@@ -81,9 +83,7 @@ def capture(request: Request) -> Trace:
             return _refuse(space, Unsupported("a value is nested too deeply to capture"), request)
         except Exception as bug:
             where = "".join(f" at {place}" for place in user_stack(space.frames)[-1:])
-            raise InternalError(
-                f"a bug in polytrace was hit while capturing{where}: {bug!r}"
-            ) from bug
+            raise InternalError(f"a bug in polytrace was hit while capturing{where}: {bug!r}") from bug
         finally:
             space.graph.modes.restore()
     return _refuse(space, Unsupported("the capture does not settle"), request)
@@ -103,17 +103,12 @@ def definition_of(function: object) -> tuple[Location, ...]:
 
 
 def _new_space(request: Request, planned: Recapture) -> Space:
-    space = request.space_type(
-        request.variation, fullgraph=request.fullgraph, backend_traces=request.backend_traces
-    )
+    space = request.space_type(request.variation, fullgraph=request.fullgraph, backend_traces=request.backend_traces)
     space.max_depth -= sum(1 for _ in traceback.walk_stack(sys._getframe()))
     if planned.step is not None:
         space.last_step, space.planned_break = planned.step, planned.cause
     labels = request.position.labels()
-    inputs = [
-        space.gate.parameter(real, label)
-        for real, label in zip(request.values, labels, strict=True)
-    ]
+    inputs = [space.gate.parameter(real, label) for real, label in zip(request.values, labels, strict=True)]
     if request.position is START:
         for source in inputs:
             source.is_typed = True  # the compiled function makes them
@@ -127,7 +122,11 @@ def _trace(space: Space, request: Request) -> Trace:
     except Raised as raised:
         error, frame = space.force(raised.error), space.escaping[1]
         _log.info("%s%r is raised at %s", error.cls.__name__, error.data, frame and frame.location)
-        return Trace(space)  # plain Python raises it, with its traceback and effects
+        if not space.deviates or frame is None:
+            return Trace(space)  # plain Python raises it, with its traceback and effects
+        result = space.pinned(call_site(frame)), throw, (error,), space.new(dict, {})
+        writer = _commit(space)
+        return Trace(space, writer, f"{space.gate.constant(operator.call)}({writer.listed(result)})")
     except Break as stop:
         return _pause(space, stop, request)
     writer = _commit(space)
@@ -147,14 +146,9 @@ def _pause(space: Space, stop: Break, request: Request) -> Trace:
     position, values = snapshot(frames)
     writer = _commit(space)
     function, args, kwargs = stop.call
-    parts = (
-        function,
-        tuple(args),
-        space.new(dict, kwargs),
-        handled_exception(frames),
-        tuple(values),
-    )
-    pause = Pause(cause, position, call_site(frames[-1]), handled_exception(frames) is not None)
+    parts = (function, tuple(args), space.new(dict, kwargs), handled_exception(frames), tuple(values))
+    site = nested_call_site(frames) if space.force(function) is warnings.warn else call_site(frames[-1])
+    pause = Pause(cause, position, site, handled_exception(frames) is not None)
     trace = Trace(space, writer, f"({writer.listed(parts)})", pause)
     _check_generators(space)
     return trace
@@ -209,8 +203,7 @@ def _check_generators(space: Space) -> None:
             if before == (space.graph.operations, space.graph.modes.key):
                 continue
         cause = Unsupported(
-            "a generator is dropped inside a `try` or `with` that has effects",
-            "Exhaust it, or close it.",
+            "a generator is dropped inside a `try` or `with` that has effects", "Exhaust it, or close it."
         )
         cause.stack = (place,)
         raise Recapture(born, cause)

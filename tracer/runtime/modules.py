@@ -39,16 +39,9 @@ def _compiled_class(cls: type) -> type:
     return type(cls)(cls.__name__, (CompiledModule, cls), namespace)  # type: ignore[misc, no-any-return]
 
 
-def compiled_module(
-    module: nn.Module, call: Callable[..., Any], recompile: Callable[[nn.Module], nn.Module]
-) -> Any:
+def compiled_module(module: nn.Module, call: Callable[..., Any], recompile: Callable[[nn.Module], nn.Module]) -> Any:
     compiled: Any = object.__new__(_compiled_class(type(module)))
-    parts = {
-        "__dict__": vars(module),
-        "_orig_mod": module,
-        "_compiled_call": call,
-        "_compile": recompile,
-    }
+    parts = {"__dict__": vars(module), "_orig_mod": module, "_compiled_call": call, "_compile": recompile}
     for name, value in parts.items():
         object.__setattr__(compiled, name, value)
     return compiled

@@ -56,21 +56,15 @@ class ObservedSpace(Space):
         self.folded: _LocatedCalls = _LocatedCalls(self)
         self.inlined: _LocatedCalls = _LocatedCalls(self)
 
-    def call(
-        self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS
-    ) -> Value:
-        frame = self.frames[-1]
-        if not frame.scope.is_ours:
-            self.lines.add(frame.location)
+    def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
+        self.lines.update(user_stack(self.frames[-1:]))
         return super().call(function, args, kwargs)
 
 
 listeners: list[Callable[[SegmentRecord], None]] = []
 
 
-def announce_refusal(
-    function: Callable[..., Any], start: tuple[Location, ...], cause: Unsupported
-) -> None:
+def announce_refusal(function: Callable[..., Any], start: tuple[Location, ...], cause: Unsupported) -> None:
     """Report a capture that `fullgraph=True` or the limit on recompiles has stopped."""
     for listener in listeners:
         listener(SegmentRecord(function, start, None, None, [], cause, True, set(), [], [], 0.0))

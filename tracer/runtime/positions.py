@@ -44,11 +44,7 @@ class Position(tuple[Place, ...]):
             for index, entry in enumerate(layout):
                 if entry is _VALUE:
                     is_slot = index < len(program.slot_names)
-                    name = (
-                        program.slot_names[index]
-                        if is_slot
-                        else f"<stack {index - len(program.slot_names)}>"
-                    )
+                    name = program.slot_names[index] if is_slot else f"<stack {index - len(program.slot_names)}>"
                     yield name if depth == len(self) - 1 else f"<frame {depth}>.{name}"
 
     def pushing(self, entry: object = _VALUE) -> Position:

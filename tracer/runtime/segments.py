@@ -62,9 +62,7 @@ class Segment:
 
 
 class Cache:
-    def __init__(
-        self, function: Callable[..., Any], backend: Backend, fullgraph: bool, dynamic: bool | None
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], backend: Backend, fullgraph: bool, dynamic: bool | None) -> None:
         self.function = function
         self._backend = backend
         self._fullgraph = fullgraph
@@ -86,18 +84,13 @@ class Cache:
         segment.has_warned = True
         return segment
 
-    def find(
-        self, segment: Segment, values: Sequence[Any], tried: tuple[Entry, ...] = ()
-    ) -> tuple[Entry | None, Any]:
+    def find(self, segment: Segment, values: Sequence[Any], tried: tuple[Entry, ...] = ()) -> tuple[Entry | None, Any]:
         """Run the entry whose guard holds, capturing one if there is none."""
         entries = segment.entries
         for entry in entries:
             if entry not in tried and (result := entry.run(*values)) is not MISS:
                 if entry is not entries[0] and capture_lock.acquire(blocking=False):
-                    segment.entries = (
-                        entry,
-                        *(each for each in segment.entries if each is not entry),
-                    )
+                    segment.entries = (entry, *(each for each in segment.entries if each is not entry))
                     capture_lock.release()
                 return entry, result
         with capture_lock:
@@ -118,9 +111,7 @@ class Cache:
         _recompile_log.info("%s: %s", self._name, reason)
         return None, PLAIN
 
-    def finish(
-        self, segment: Segment, values: Sequence[Any], entry: Entry | None, result: Any
-    ) -> Any:
+    def finish(self, segment: Segment, values: Sequence[Any], entry: Entry | None, result: Any) -> Any:
         """The result of the call, given what an entry of `segment` has returned for `values`."""
         while True:
             if result is PLAIN:
@@ -142,9 +133,7 @@ class Cache:
                 position, values = _unwind(pause.position, values, error)
                 segment = self._segment_at(position)
             elif value is DONE:
-                segment = entry.after_loop = entry.after_loop or self._segment_at(
-                    pause.position.pushing(DONE)
-                )
+                segment = entry.after_loop = entry.after_loop or self._segment_at(pause.position.pushing(DONE))
             else:
                 segment = entry.after = entry.after or self._segment_at(pause.position.pushing())
                 values = (*values, value)
@@ -184,22 +173,13 @@ class Cache:
         if self._fullgraph:
             raise cause
         segment.has_warned = True
-        warnings.warn(
-            f"{cause}\n  Calls that match no capture now run as plain Python.",
-            RuntimeWarning,
-            stacklevel=5,
-        )
+        warnings.warn(f"{cause}\n  Calls that match no capture now run as plain Python.", RuntimeWarning, stacklevel=5)
 
     def _capture(self, segment: Segment, values: Sequence[Any], reason: str | None) -> Entry:
         started = time.perf_counter()
         space_type = ObservedSpace if observation.listeners else Space
         request = Request(
-            segment.position,
-            values,
-            segment.variation,
-            self._fullgraph,
-            self._backend.traces,
-            space_type,
+            segment.position, values, segment.variation, self._fullgraph, self._backend.traces, space_type
         )
         try:
             with _collector_paused():
@@ -268,9 +248,7 @@ def _run_plain(position: Position, values: Sequence[Any]) -> Any:
     native.throw(error)
 
 
-def _unwind(
-    position: Position, values: Sequence[Any], error: BaseException
-) -> tuple[Position, list[Any]]:
+def _unwind(position: Position, values: Sequence[Any], error: BaseException) -> tuple[Position, list[Any]]:
     """Where the frames handle `error`. If they do not, it is raised."""
     space = native.NativeSpace(position.frames(values))
     try:

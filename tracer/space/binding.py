@@ -61,9 +61,7 @@ def lookalike(heap: Heap, function: Obj, program: Program) -> Callable[..., Any]
     code = program.code
     stub = FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
     stub.__qualname__ = heap.concrete(heap.member(function, "__qualname__"))
-    defaults, keywords = (
-        heap.force(heap.member(function, n)) for n in ("__defaults__", "__kwdefaults__")
-    )
+    defaults, keywords = (heap.force(heap.member(function, n)) for n in ("__defaults__", "__kwdefaults__"))
     stub.__defaults__ = None if defaults is None else tuple(heap.contents(defaults))
     stub.__kwdefaults__ = None if keywords is None else dict(heap.contents(keywords))
     return stub

@@ -69,9 +69,7 @@ class Folder:
         raise NotStatic
 
     def has_no_user_methods(self, cls: type) -> bool:
-        own = tuple(
-            each for each in self.heap.mro(cls) if each.__module__ not in ("enum", "builtins")
-        )
+        own = tuple(each for each in self.heap.mro(cls) if each.__module__ not in ("enum", "builtins"))
         return not any(name in vars(each) for each in own for name in _OBSERVED_METHODS.split())
 
     def _copy(self, value: Obj) -> Any:
@@ -101,10 +99,7 @@ class Folder:
         if kind is list or kind is torch.Size:
             value = heap.new_sequence(kind, map(self.from_real, real))
         elif kind is dict or kind is collections.OrderedDict:
-            value = heap.new(
-                kind,
-                kind({heap.key(self.from_real(k)): self.from_real(v) for k, v in real.items()}),
-            )
+            value = heap.new(kind, kind({heap.key(self.from_real(k)): self.from_real(v) for k, v in real.items()}))
         elif kind is collections.defaultdict:
             value = self.from_real(dict(real))
             value.cls, value.members = kind, {"default_factory": heap.pinned(real.default_factory)}

@@ -43,7 +43,7 @@ PROTOTYPES: dict[type, Rule] = {}
 """Each makes a real object like a new one of a class, whose C fields give the defaults."""
 
 RECIPES: dict[type, Callable[[Space, Any], tuple[Any, ...]]] = {}
-"""Each gives a function, and arguments for it, that make a new object of a C class for real."""
+"""Each gives a function, and arguments for it, that make a new object for real. By class or kind."""
 
 INDIVISIBLE: set[tuple[str, str]] = set()
 
@@ -71,9 +71,7 @@ def method(classes: type | tuple[type, ...], names: str) -> Callable[[_Function]
     return register
 
 
-def call_method(
-    handler: Rule, cls: type, space: Space, owner: Value, /, *args: Value, **kwargs: Value
-) -> Value:
+def call_method(handler: Rule, cls: type, space: Space, owner: Value, /, *args: Value, **kwargs: Value) -> Value:
     owner = space.force(owner)
     if not issubclass(space.type_of(owner), cls):
         raise Unsupported(f"a method of {cls.__name__} is called on something else")

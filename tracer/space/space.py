@@ -29,11 +29,7 @@ from tracer.space import binding, rulebook
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED, Rule
 
-_C_FUNCTIONS = {
-    types.BuiltinFunctionType,
-    types.ClassMethodDescriptorType,
-    *kinds.METHOD_DESCRIPTORS,
-}
+_C_FUNCTIONS = {types.BuiltinFunctionType, types.ClassMethodDescriptorType, *kinds.METHOD_DESCRIPTORS}
 
 
 class Space(Heap):
@@ -47,6 +43,7 @@ class Space(Heap):
         self.planned_break: Unsupported | None = None  # what happens at `last_step`
         self.max_depth = sys.getrecursionlimit()
         self.escaping: tuple[Value, Frame | None] = (None, None)  # and the first frame that it left
+        self.deviates = False  # whether it has done what plain Python would refuse to
         self.generators: list[Obj] = []
         self.polyfill_calls: set[int] = set()  # the steps at which a polyfill was inlined
         self.folded: dict[Any, None] = {}
@@ -59,9 +56,7 @@ class Space(Heap):
 
     # Calls
 
-    def call(
-        self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS
-    ) -> Value:
+    def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
         """The result of a call, or a frame that will return it."""
         while (found := self._handlers.get(id(function))) is None:
             if type(function) is Bound:
@@ -78,9 +73,7 @@ class Space(Heap):
         except TypeError as error:
             if not _is_bad_call(error):
                 raise
-            raise Unsupported(
-                f"`{self.name_of(function)}` is called with unexpected arguments"
-            ) from None
+            raise Unsupported(f"`{self.name_of(function)}` is called with unexpected arguments") from None
         raise self._no_polyfill(function)
 
     def _find_handlers(self, function: Value) -> list[Rule]:
@@ -92,9 +85,7 @@ class Space(Heap):
         if substitution is not None:
             handlers.append(functools.partial(_call_polyfill, substitution))
         if id(real) in rulebook.RULES:
-            is_users = substitution is not None and not is_our_module(
-                substitution.traceable.__module__
-            )
+            is_users = substitution is not None and not is_our_module(substitution.traceable.__module__)
             handlers.insert(is_users, rulebook.RULES[id(real)][1])
         if real is not None:
             handlers += filter(None, [finder(real) for finder in rulebook.FAMILY_RULES])
@@ -148,9 +139,7 @@ class Space(Heap):
         result.below = (frame, *result.below)
         return result
 
-    def call_special(
-        self, owner: Value, name: str, *args: Value, kwargs: dict[str, Value] = NO_KEYWORDS
-    ) -> Value:
+    def call_special(self, owner: Value, name: str, *args: Value, kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
         """Call a method of the class of `owner`, as an operator does. MISSING if it has none."""
         found = self.lookup(self.type_of(owner), name)
         if found is MISSING or found is None:
@@ -158,11 +147,7 @@ class Space(Heap):
         return self.call_unbound(found, owner, args, kwargs)
 
     def call_unbound(
-        self,
-        attribute: Value,
-        owner: Value,
-        args: Sequence[Value],
-        kwargs: dict[str, Value] = NO_KEYWORDS,
+        self, attribute: Value, owner: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS
     ) -> Value:
         """Call a class attribute as a method of `owner`."""
         kind = self.type_of(attribute)
@@ -198,11 +183,7 @@ class Space(Heap):
         return self._scopes[key]
 
     def fold(
-        self,
-        function: Any,
-        args: Sequence[Value],
-        kwargs: dict[str, Value],
-        folder: Folder | None = None,
+        self, function: Any, args: Sequence[Value], kwargs: dict[str, Value], folder: Folder | None = None
     ) -> Value:
         """Call a pure function now. DECLINED if the arguments or the result are not static."""
         folder = folder or Folder(self)
@@ -318,9 +299,7 @@ class _Callee:
             real = function.source.real
             self.scope = space.scope_of(real)
             if self.program.uses_globals and not function.source.is_constant:
-                function.source.expect(
-                    f"{HOLE}.__globals__", "is", space.gate.constant(real.__globals__)
-                )
+                function.source.expect(f"{HOLE}.__globals__", "is", space.gate.constant(real.__globals__))
         self.module = self.scope.globals.get("__name__")
         code = self.program.code
         self.cells = space.force(space.member(function, "__closure__")) if code.co_freevars else ()
@@ -336,9 +315,7 @@ class _Callee:
             bound = binding.bind(space, self.function, program, args, kwargs)
             if bound is None:
                 if self.scope.is_ours:
-                    raise Unsupported(
-                        f"`{program.code.co_name}` is called with unexpected arguments"
-                    )
+                    raise Unsupported(f"`{program.code.co_name}` is called with unexpected arguments")
                 space.native(binding.lookalike(space, self.function, program), *args, **kwargs)
                 raise AssertionError("arguments that do not fit were accepted")
             slots = [*bound, *self.cells]
@@ -350,9 +327,7 @@ class _Callee:
         return space.generators[-1]
 
 
-def _call_polyfill(
-    substitution: Substitution, space: Space, /, *args: Value, **kwargs: Value
-) -> Value:
+def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **kwargs: Value) -> Value:
     # The standard library calls the classes that it is given, and some of its polyfills only fold.
     is_stdlib = substitution.traceable.__module__.startswith("polyfills.stdlib")
     if substitution.can_constant_fold_through and (config.fold or is_stdlib):
@@ -386,8 +361,4 @@ def _is_bad_call(error: TypeError) -> bool:
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
         entry = entry.tb_next
-    return entry is not None and entry.tb_frame.f_code.co_name in (
-        "call",
-        "call_method",
-        "<lambda>",
-    )
+    return entry is not None and entry.tb_frame.f_code.co_name in ("call", "call_method", "<lambda>")

@@ -29,9 +29,7 @@ def probe(space: Space, function: Any, args: Any, kwargs: dict[str, Value]) -> V
     keywords = {name: space.real_object(value) for name, value in kwargs.items()}
     gate = space.gate
     texts = [*map(gate.constant, reals), *([f"**{gate.constant(keywords)}"] if keywords else [])]
-    return gate.derive(
-        space.native(function, *reals, **keywords), f"{gate.constant(function)}({', '.join(texts)})"
-    )
+    return gate.derive(space.native(function, *reals, **keywords), f"{gate.constant(function)}({', '.join(texts)})")
 
 
 def probed(function: Any) -> rulebook.Rule:
@@ -87,9 +85,7 @@ def _import(space: Space, level: int, names: Value, name: str, scope: steps.Scop
     importer = space.force(space.load_global(scope, "__import__"))
     if importer is not builtins.__import__ or isinstance(importer, Obj):
         raise Unsupported("`__import__` has been replaced")
-    full_name = space.native(
-        importlib.util.resolve_name, "." * level + name, scope.globals.get("__package__")
-    )
+    full_name = space.native(importlib.util.resolve_name, "." * level + name, scope.globals.get("__package__"))
     module = _module(space, full_name)
     if not names:
         return _module(space, name.partition(".")[0])
@@ -106,9 +102,7 @@ def _import(space: Space, level: int, names: Value, name: str, scope: steps.Scop
 
 @function_rule("importlib", "import_module")
 def _import_by_name(space: Space, function: Value, name: Value, package: Value = None) -> Value:
-    return _module(
-        space, space.native(importlib.util.resolve_name, space.force(name), space.force(package))
-    )
+    return _module(space, space.native(importlib.util.resolve_name, space.force(name), space.force(package)))
 
 
 @function_rule("importlib.util", "find_spec")
@@ -126,10 +120,7 @@ _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 def _acquire(space: Space, lock: Obj, *options: Value) -> Value:
     """A graph reads before it runs and writes after, so only a break keeps a lock's promise."""
     if not space.fullgraph or options:
-        raise Unsupported(
-            "a lock is taken",
-            "With fullgraph=True the lock is held only while the writes are made.",
-        )
+        raise Unsupported("a lock is taken", "With fullgraph=True the lock is held only while the writes are made.")
     held = space.notes.setdefault(_LOCKS, [])
     if not held:
         space.before_commit.append(functools.partial(_check_released, held))
@@ -155,9 +146,7 @@ def _check_released(held: list[Obj]) -> None:
 
 
 def _warnings_rule(*names: str) -> Any:
-    return lambda handler: function_rule("warnings", *names)(
-        function_rule("_py_warnings", *names)(handler)
-    )
+    return lambda handler: function_rule("warnings", *names)(function_rule("_py_warnings", *names)(handler))
 
 
 @_warnings_rule("catch_warnings.__enter__")
@@ -176,9 +165,7 @@ def _stop_catching(space: Space, function: Value, manager: Value, *error: Value)
 
 
 @_warnings_rule("simplefilter", "filterwarnings")
-def _add_filter(
-    space: Space, function: Value, action: Value, *args: Value, **kwargs: Value
-) -> None:
+def _add_filter(space: Space, function: Value, action: Value, *args: Value, **kwargs: Value) -> None:
     if not space.notes.get(warnings) or space.force(action) != "ignore":
         raise Unsupported("a filter for warnings is added")
 
@@ -199,9 +186,7 @@ def _get(space: Space, variable: Obj, *default: Value) -> Value:
     space.note_identity(variable)
     has_value = _get_variable(source.real) is not MISSING
     source.expect(
-        f"({space.gate.constant(_get_variable)}({HOLE}) is {space.gate.constant(MISSING)})",
-        "is",
-        str(not has_value),
+        f"({space.gate.constant(_get_variable)}({HOLE}) is {space.gate.constant(MISSING)})", "is", str(not has_value)
     )
     if default and not has_value:
         return default[0]
@@ -258,10 +243,7 @@ def _draw(space: Space, name: str, generator: Value, args: tuple[Value, ...]) ->
     space.check_barrier(None)
     space.note_identity(generator)
     if generator.data is None:
-        copy = gate.derive(
-            _copy_of(generator.source.real),
-            f"{gate.constant(_copy_of)}({gate.name(generator.source)})",
-        )
+        copy = gate.derive(_copy_of(generator.source.real), f"{gate.constant(_copy_of)}({gate.name(generator.source)})")
         generator.data = [copy, 0]
         space.add_effect(_take_state, generator, copy)
     copy = generator.data[0]
@@ -280,10 +262,11 @@ def _draws(name: str) -> None:
             lambda space, _, generator, *args: _draw(space, name, generator, args)
         )
     else:
-        rule(getattr(random.Random, name))(
-            lambda space, generator, *args: _draw(space, name, generator, args)
-        )
+        rule(getattr(random.Random, name))(lambda space, generator, *args: _draw(space, name, generator, args))
 
 
-for _name in "random getrandbits randrange randint _randbelow_with_getrandbits gauss normalvariate expovariate gammavariate betavariate triangular".split():
+for _name in (
+    "random getrandbits randrange randint _randbelow_with_getrandbits "
+    "gauss normalvariate expovariate gammavariate betavariate triangular"
+).split():
     _draws(_name)

@@ -21,8 +21,7 @@ from tracer.space.space import Space
 
 # The C types of these modules look attributes up in the usual way, except those in _FINDERS.
 _ORDINARY_MODULES = frozenset(
-    "builtins collections functools itertools operator re types _contextvars _random _thread "
-    "weakref typing".split()
+    "builtins collections functools itertools operator re types _contextvars _random _thread weakref typing".split()
 )
 _METHODS = frozenset({types.FunctionType, *kinds.METHOD_DESCRIPTORS})
 _VALID_VERSION_FLAG = 1 << 19  # comes and goes with the interpreter's caches
@@ -128,9 +127,7 @@ def _finder_of(hook: Value) -> Finder | None:
     if cls.__name__ == "pybind11_type":  # each extension has its own
         return _find_on_class
     is_ordinary = cls.__module__ in _ORDINARY_MODULES and "Proxy" not in cls.__name__
-    return _FINDERS.get(
-        cls, _find_on_instance if is_ordinary or cls.__module__ == "numpy" else None
-    )
+    return _FINDERS.get(cls, _find_on_instance if is_ordinary or cls.__module__ == "numpy" else None)
 
 
 def _is_data_descriptor(space: Space, attribute: Value) -> bool:
@@ -139,10 +136,7 @@ def _is_data_descriptor(space: Space, attribute: Value) -> bool:
         return False
     if space.lookup(kind, "__get__") is MISSING:
         return False
-    return (
-        space.lookup(kind, "__set__") is not MISSING
-        or space.lookup(kind, "__delete__") is not MISSING
-    )
+    return space.lookup(kind, "__set__") is not MISSING or space.lookup(kind, "__delete__") is not MISSING
 
 
 def _get(space: Space, attribute: Value, owner: Value, cls: type) -> Value:
@@ -181,10 +175,7 @@ def _get_in_c(space: Space, kind: type, attribute: Value, owner: Value, cls: typ
         return Pending(getter, (owner,))
     if kind is kinds.InstanceMethod:
         return Bound(space.member(attribute, "__func__"), owner)
-    if (
-        kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS)
-        or kind.__name__ == "_lru_cache_wrapper"
-    ):
+    if kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS) or kind.__name__ == "_lru_cache_wrapper":
         return Bound(attribute, owner)
     raise Unsupported(f"a descriptor of the C type {kind.__qualname__} is read")
 
@@ -244,11 +235,7 @@ def _missing(space: Space, owner: Value, name: str) -> Exception:
     else:
         cls = space.type_of(owner)
         if kinds.is_slot(space.lookup(cls, name)):  # whose wording depends on the version
-            layout = {
-                "__slots__": (name,),
-                "__module__": cls.__module__,
-                "__qualname__": cls.__qualname__,
-            }
+            layout = {"__slots__": (name,), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
             space.native(getattr, type(cls.__name__, (), layout)(), name)
         subject = f"{space.type_name(owner)!r} object"
     raised = space.error(AttributeError, f"{subject} has no attribute {name!r}")
@@ -345,9 +332,7 @@ def _special_method(space: Space, owner: Value, name: str) -> Value:
     owner, name = space.force(owner), space.force(name)
     cls = space.type_of(owner)
     found = space.lookup(cls, name)
-    return (
-        ABSENT if found is MISSING else _settle(space, _get(space, found, owner, cls), owner, name)
-    )
+    return ABSENT if found is MISSING else _settle(space, _get(space, found, owner, cls), owner, name)
 
 
 @rule(vars)
@@ -441,15 +426,8 @@ def _store_property(space: Space, descriptor: Obj, owner: Value, *value: Value) 
     function = space.force(space.member(descriptor, "fset" if value else "fdel"))
     if function is None and descriptor.source is not None:
         # The message names the property and the class, and nothing else of the owner is used.
-        lookalike = type(
-            space.type_of(owner).__name__, (), {"__qualname__": space.type_of(owner).__qualname__}
-        )()
-        space.native(
-            property.__set__ if value else property.__delete__,
-            descriptor.source.real,
-            lookalike,
-            *value,
-        )
+        lookalike = type(space.type_of(owner).__name__, (), {"__qualname__": space.type_of(owner).__qualname__})()
+        space.native(property.__set__ if value else property.__delete__, descriptor.source.real, lookalike, *value)
     if function is None:
         raise Unsupported("a read-only property is changed")
     return space.call(function, (owner, *value))
@@ -466,12 +444,7 @@ def _store_field(space: Space, descriptor: Any, owner: Value, value: Value = MIS
     setter = rulebook.SETTERS.get(id(descriptor))
     if setter is not None and value is not MISSING:
         return setter(space, owner, value)
-    if (
-        name == "__dict__"
-        and type(owner) is Obj
-        and owner.source is None
-        and space.type_of(value) is dict
-    ):
+    if name == "__dict__" and type(owner) is Obj and owner.source is None and space.type_of(value) is dict:
         owner.attrs = space.force(value)
         return None
     if not isinstance(owner, Obj) or not kinds.is_writable(descriptor):

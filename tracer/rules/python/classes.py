@@ -119,12 +119,8 @@ def _or_the_rest(function: Any, subject: object, classes: tuple[Any, ...], resul
     return result or function(subject, classes)
 
 
-rule(isinstance)(
-    lambda space, value, classes: _check(space, isinstance, "__instancecheck__", value, classes)
-)
-rule(issubclass)(
-    lambda space, cls, classes: _check(space, issubclass, "__subclasscheck__", cls, classes)
-)
+rule(isinstance)(lambda space, value, classes: _check(space, isinstance, "__instancecheck__", value, classes))
+rule(issubclass)(lambda space, cls, classes: _check(space, issubclass, "__subclasscheck__", cls, classes))
 
 
 @method(type, "__instancecheck__")
@@ -158,9 +154,7 @@ def _abstract_subclass_check(space: Space, cls: Value, subclass: Value) -> bool:
     if is_subclass(space, subclass, cls) and "__subclasshook__" not in vars(cls):
         return True
     answer: bool = space.native(_abc._abc_subclasscheck, cls, subclass)
-    call = (
-        f"{gate.constant(_abc._abc_subclasscheck)}({gate.constant(cls)}, {gate.constant(subclass)})"
-    )
+    call = f"{gate.constant(_abc._abc_subclasscheck)}({gate.constant(cls)}, {gate.constant(subclass)})"
     gate.expect(call, "is", str(answer))
     return answer
 

@@ -96,19 +96,12 @@ def _number_conversion(function: Any, cls: type, methods: str, complaint: str) -
         raise space.type_error(complaint, value)
 
 
-_number_conversion(
-    operator.index, int, "__index__", "'{}' object cannot be interpreted as an integer"
-)
+_number_conversion(operator.index, int, "__index__", "'{}' object cannot be interpreted as an integer")
 _number_conversion(
     int, int, "__int__ __index__",
     "int() argument must be a string, a bytes-like object or a real number, not '{}'",
 )  # fmt: skip
-_number_conversion(
-    float,
-    float,
-    "__float__ __index__",
-    "float() argument must be a string or a real number, not '{}'",
-)
+_number_conversion(float, float, "__float__ __index__", "float() argument must be a string or a real number, not '{}'")
 _number_conversion(math.floor, int, "__floor__ __float__", "must be real number, not {}")
 _number_conversion(math.ceil, int, "__ceil__ __float__", "must be real number, not {}")
 _number_conversion(math.trunc, int, "__trunc__", "type {} doesn't define __trunc__ method")
@@ -165,6 +158,4 @@ def combine_hashes(*hashes: int) -> int:
 @rule(combine_hashes)
 def _combine_hashes(space: Space, *hashes: Value) -> int:
     forced = map(space.concrete, hashes)
-    return combine_hashes(
-        *(identity_as_int(space, h) if type(h) is Identity else h for h in forced)
-    )
+    return combine_hashes(*(identity_as_int(space, h) if type(h) is Identity else h for h in forced))

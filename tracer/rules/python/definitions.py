@@ -20,19 +20,13 @@ _KEPT_REAL = ("__slots__", "__module__", "__qualname__", "__doc__")
 
 
 @rule(builtins.__build_class__)
-def _build_class(
-    space: Space, body: Value, name: Value, /, *bases: Value, **keywords: Value
-) -> Value:
+def _build_class(space: Space, body: Value, name: Value, /, *bases: Value, **keywords: Value) -> Value:
     bases = tuple(map(space.force, bases))
     default_hook = vars(object)["__init_subclass__"]
     if keywords or any(
-        type(base) is not type or space.lookup(base, "__init_subclass__") is not default_hook
-        for base in bases
+        type(base) is not type or space.lookup(base, "__init_subclass__") is not default_hook for base in bases
     ):
-        raise Unsupported(
-            "a class with a metaclass or hooks is created",
-            "Define it outside the compiled function.",
-        )
+        raise Unsupported("a class with a metaclass or hooks is created", "Define it outside the compiled function.")
     return space.call(_define, (body, name, bases, space.step))
 
 
@@ -63,28 +57,20 @@ def _create(space: Space, name: Value, bases: tuple[type, ...], namespace: Obj, 
     hollow = {key: space.real_object(values.pop(key)) for key in _KEPT_REAL if key in values}
     for key, value in values.items():
         kind = space.type_of(value)
-        if key == "__del__" or (
-            kind is not property and space.lookup(kind, "__set_name__") is not MISSING
-        ):
+        if key == "__del__" or (kind is not property and space.lookup(kind, "__set_name__") is not MISSING):
             raise Recapture(step, Unsupported(f"`{key}` of a new class needs a real class"))
         hollow[key] = None if kind is types.NoneType else _placeholder
         if key in _IMPLICIT and kind is types.FunctionType:
             values[key] = space.new(_IMPLICIT[key], None, __func__=value)
     shell = space.native(type, space.force(name), bases, hollow)
-    space.define_class(
-        shell, {key: space.pinned(real) for key, real in vars(shell).items()} | values
-    )
+    space.define_class(shell, {key: space.pinned(real) for key, real in vars(shell).items()} | values)
     space.namespace(shell).born = step
     if cell is not None:
         space.store_member(cell, "cell_contents", shell)
     return shell
 
 
-_IMPLICIT = {
-    "__new__": staticmethod,
-    "__init_subclass__": classmethod,
-    "__class_getitem__": classmethod,
-}
+_IMPLICIT = {"__new__": staticmethod, "__init_subclass__": classmethod, "__class_getitem__": classmethod}
 
 
 def _wrapper_rule(cls: type) -> None:

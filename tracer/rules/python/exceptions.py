@@ -58,11 +58,7 @@ def _describe(slot: Any, space: Space, error: Value) -> Value:
             return space.call(str, (args,))
         return space.call(repr, args) if slot is KeyError.__str__ and len(args) == 1 else DECLINED
     text: str = slot(lookalike)
-    return (
-        text.replace(type(lookalike).__name__, error.cls.__name__, 1)
-        if slot.__name__ == "__repr__"
-        else text
-    )
+    return text.replace(type(lookalike).__name__, error.cls.__name__, 1) if slot.__name__ == "__repr__" else text
 
 
 @family

@@ -31,9 +31,7 @@ def _make_cell(space: Space, contents: Value) -> Value:
 
 @rule(steps.store_cell)
 def _store_cell(space: Space, contents: Value, cell: Value) -> None:
-    space.store_member(
-        space.force(cell), "cell_contents", MISSING if contents is UNBOUND else contents
-    )
+    space.store_member(space.force(cell), "cell_contents", MISSING if contents is UNBOUND else contents)
 
 
 rule(steps.load_cell)(Space.load_cell)
@@ -67,11 +65,17 @@ def _function_prototype(space: Space, function: Obj, field: str) -> Any:
     return steps.make_function(space.member(function, "__code__"), function.data)
 
 
+RECIPES[types.FunctionType] = lambda space, made: (
+    types.FunctionType,
+    made.members["__code__"],
+    space.globals_of(made.data),
+    None,
+    None,
+    made.members["__closure__"],
+)
 rulebook.PROTOTYPES[types.FunctionType] = _function_prototype
 rulebook.GETTERS[id(vars(types.FunctionType)["__globals__"])] = lambda space, function: (
-    space.globals_of(function.data)
-    if type(function) is Obj and function.source is None
-    else rulebook.DECLINED
+    space.globals_of(function.data) if type(function) is Obj and function.source is None else rulebook.DECLINED
 )
 
 
@@ -119,9 +123,7 @@ def _methods_differ(space: Space, left: Value, right: Value) -> Value:
 def _untraceable(space: Space, reason: Value) -> Value:
     cause = Unsupported(f"this cannot be captured exactly: {space.concrete(reason)}")
     for frame in reversed(space.frames):
-        if frame.born in space.polyfill_calls or (
-            frame.born is not None and frame is _first_of_ours(space)
-        ):
+        if frame.born in space.polyfill_calls or (frame.born is not None and frame is _first_of_ours(space)):
             raise Recapture(frame.born, cause)
     raise Recapture(0, cause)
 
@@ -140,9 +142,7 @@ def _first_of_ours(space: Space) -> Any:
 
 
 @rule(functools.partial.__new__)
-def _new_partial(
-    space: Space, cls: Value, function: Value, /, *args: Value, **kwargs: Value
-) -> Value:
+def _new_partial(space: Space, cls: Value, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     made = allocate(space, cls, functools.partial)
     function = space.force(function)
     if not space.call(callable, (function,)):
@@ -156,13 +156,9 @@ def _new_partial(
     return made
 
 
-def _parts_of_partial(
-    space: Space, partial: Obj
-) -> tuple[Value, tuple[Value, ...], dict[str, Value]]:
+def _parts_of_partial(space: Space, partial: Obj) -> tuple[Value, tuple[Value, ...], dict[str, Value]]:
     args = space.force(space.member(partial, "args"))
-    if hasattr(functools, "Placeholder") and any(
-        space.type_of(arg) is type(functools.Placeholder) for arg in args
-    ):
+    if hasattr(functools, "Placeholder") and any(space.type_of(arg) is type(functools.Placeholder) for arg in args):
         raise Unsupported("a partial has a placeholder")
     return space.member(partial, "func"), args, space.keywords(space.member(partial, "keywords"))
 
@@ -188,15 +184,9 @@ RECIPES[functools.partial] = lambda _, made: (_make_partial, made.cls, *made.mem
 def _new_getter(cls: Any) -> Any:
     def new(space: Space, /, *args: Value, **kwargs: Value) -> Value:
         if kwargs:
-            return (
-                space.call(_method_caller, args, kwargs)
-                if cls is operator.methodcaller
-                else rulebook.DECLINED
-            )
+            return space.call(_method_caller, args, kwargs) if cls is operator.methodcaller else rulebook.DECLINED
         if cls is not operator.itemgetter or not args:
-            space.native(
-                cls, *map(space.concrete, args[: 1 if cls is operator.methodcaller else None])
-            )
+            space.native(cls, *map(space.concrete, args[: 1 if cls is operator.methodcaller else None]))
         return space.new(cls, args)
 
     return new

@@ -6,12 +6,13 @@ import types
 from collections.abc import Generator
 from typing import Any
 
+from tracer.errors import Recapture, Unsupported
 from tracer.heap.values import Obj, Value
 from tracer.lowering import program as op
 from tracer.lowering import steps
 from tracer.machine.frame import GeneratorFrame, Resumer, State
 from tracer.machine.interpreter import Raised, finish_generator
-from tracer.space.rulebook import DECLINED, indivisible, intrinsic, method, rule
+from tracer.space.rulebook import DECLINED, RECIPES, indivisible, intrinsic, method, rule
 from tracer.space.space import Space
 
 
@@ -46,9 +47,7 @@ def _throw(space: Space, generator: Obj, *error: Value) -> Value:
 
 
 @indivisible
-def _normalize_then_throw(
-    generator: Any, error: Any, value: Any = None, traceback: Any = None
-) -> Any:
+def _normalize_then_throw(generator: Any, error: Any, value: Any = None, traceback: Any = None) -> Any:
     if value is not None:
         error = value if isinstance(value, error) else error(value)
     return _throw_into(generator, steps.exception_to_raise(error))
@@ -118,3 +117,29 @@ def _throw_into_delegate(iterator: Any, error: BaseException) -> tuple[bool, Any
         except StopIteration as stop:
             return True, stop.value
     raise error
+
+
+def _finished_generator() -> Generator[None, None, None]:
+    generator = (item for item in (None,))
+    generator.close()
+    return generator
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def _recipe(space: Space, generator: Obj) -> tuple[Any, ...]:
+    frame: GeneratorFrame = generator.data
+    if frame.state is State.FINISHED:
+        return (_finished_generator,)
+    if frame.state is not State.CREATED:
+        name = frame.program.code.co_qualname
+        raise Recapture(
+            generator.born, Unsupported(f"the generator `{name}` is needed outside the graph after it has started")
+        )
+    function, args, kwargs = frame.origin
+    return _call, function, tuple(args), space.new(dict, kwargs)
+
+
+RECIPES[types.GeneratorType] = _recipe

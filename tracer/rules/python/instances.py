@@ -12,6 +12,7 @@ from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
+from tracer.lowering.program import ABSENT
 from tracer.rules.python.attributes import SUPER_FIELDS
 from tracer.rules.python.classes import is_subclass
 from tracer.space.rulebook import RECIPES, method, rule, traced
@@ -141,8 +142,8 @@ def _get_state(instance: object) -> Any:
         for name in (declared,) if isinstance(declared, str) else declared:
             if name.startswith("__") and not name.endswith("__"):
                 name = f"_{cls.__name__.lstrip('_')}{name}"
-            if name not in ("__dict__", "__weakref__") and hasattr(instance, name):
-                slots[name] = getattr(instance, name)
+            if name not in ("__dict__", "__weakref__") and (value := getattr(instance, name, ABSENT)) is not ABSENT:
+                slots[name] = value
     return (state, slots) if slots else state
 
 

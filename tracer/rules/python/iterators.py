@@ -1,97 +1,28 @@
-"""`iter` and `next`, and the iterators of the builtins module."""
+"""`iter`, `next` and `reversed`."""
 
 from __future__ import annotations
 
-import collections
 import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from tracer.errors import GiveUp, Unsupported
-from tracer.guards.gate import HOLE
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Cursor, Obj, Value
+from tracer.heap.values import MISSING, Cursor, Value
 from tracer.lowering import steps
 from tracer.lowering.program import DONE
 from tracer.machine.frame import Resumer
 from tracer.rules.python import generators
+from tracer.rules.python.adapters import next_adapted
+from tracer.rules.python.cursors import cursor, is_plain, take, take_from_outside
 from tracer.settings import config
-from tracer.space.rulebook import DECLINED, RECIPES, family, indivisible, intrinsic, method, rule
+from tracer.space.rulebook import DECLINED, family, rule
 from tracer.space.space import Space
 
 _ADAPTERS = (zip, map, filter, enumerate)
 _READABLE = frozenset(type(iter(each)) for each in ([], (), range(1), "", "\N{DEGREE SIGN}"))
 """Iterators from outside whose items can be read without taking them."""
-
-
-def cursor(space: Space, maker: Callable[[Any], Any], origin: Value, data: Any = MISSING) -> Cursor:
-    """The iterator that `maker(origin)` gives. It runs over `data`, or else the contents."""
-    native = maker(space.contents(origin) if data is MISSING else data)
-    return Cursor(type(native), space.step, native, maker, origin)
-
-
-def _iterates(cls: type, name: str) -> None:
-    maker = vars(cls)[name]
-    method(cls, name)(lambda space, container: cursor(space, maker, container))
-
-
-for _cls in (list, tuple, dict, collections.OrderedDict, collections.deque, str, bytes, range):
-    for _name in {"__iter__", "__reversed__"}.intersection(vars(_cls)):
-        _iterates(_cls, _name)
-
-
-def _is_plain(space: Space, iterator: Value) -> bool:
-    """Whether taking an item runs no Python."""
-    if type(iterator) is Cursor:
-        return True
-    if type(iterator) is not Obj or iterator.source is not None:
-        return False
-    if iterator.cls is enumerate:
-        return _is_plain(space, iterator.data[0])
-    return iterator.cls is zip and all(_is_plain(space, each) for each in iterator.data[1:])
-
-
-def _take(space: Space, iterator: Any) -> Value:
-    """The next item of a plain iterator, or DONE."""
-    if iterator.born < space.barrier:
-        space.check_barrier(iterator)
-    if type(iterator) is Cursor:
-        try:
-            item = next(iterator.data, DONE)
-        except RuntimeError as error:  # the container has changed size
-            raise space.adopt_error(error) from None
-        iterator.taken += 1
-        iterator.is_exhausted = item is DONE
-        return item
-    if iterator.cls is enumerate:
-        inner, count = iterator.data
-        item = _take(space, inner)
-        if item is DONE:
-            return DONE
-        iterator.data = (inner, count + 1)
-        return count, item
-    return _take_from_each(space, zip, iterator.data[0], iterator.data[1:])
-
-
-def _take_from_each(space: Space, cls: type, strict: bool, iterators: tuple[Value, ...]) -> Value:
-    items = []
-    for each in iterators:
-        item = _take(space, each)
-        if item is DONE:
-            if strict and items:
-                raise space.error(ValueError, _uneven(cls, len(items), "shorter"))
-            for position in range(1, len(iterators) if strict else 0):
-                if _take(space, iterators[position]) is not DONE:
-                    raise space.error(ValueError, _uneven(cls, position, "longer"))
-            return DONE
-        items.append(item)
-    return tuple(items) or DONE
-
-
-def _uneven(cls: type, position: int, how: str) -> str:
-    earlier = "argument 1" if position == 1 else f"arguments 1-{position}"
-    return f"{cls.__name__}() argument {position + 1} is {how} than {earlier}"
 
 
 def drain(space: Space, iterable: Value) -> list[Value] | None:
@@ -101,7 +32,7 @@ def drain(space: Space, iterable: Value) -> list[Value] | None:
         return list(iterable)
     if type(iterable) is range and iterable[config.max_steps :]:
         raise GiveUp(f"a range of more than {config.max_steps:,} items is listed")
-    if not _is_plain(space, iterable):
+    if not is_plain(space, iterable):
         maker = space.lookup(space.type_of(iterable), "__iter__")
         if (
             type(maker) is not types.WrapperDescriptorType
@@ -111,10 +42,10 @@ def drain(space: Space, iterable: Value) -> list[Value] | None:
         if maker.__objclass__ is list or maker.__objclass__ is tuple:
             return list(space.contents(iterable))
         iterable = space.call(maker, (iterable,))
-        if not _is_plain(space, iterable):
+        if not is_plain(space, iterable):
             return None
     items = []
-    while (item := _take(space, iterable)) is not DONE:
+    while (item := take(space, iterable)) is not DONE:
         items.append(item)
         if len(items) > config.max_steps:
             raise GiveUp(f"an iterator gives more than {config.max_steps:,} items")
@@ -199,24 +130,18 @@ class _CallIterator:
 @rule(next)
 def _next(space: Space, iterator: Value, default: Value = MISSING) -> Value:
     iterator = space.force(iterator)
-    if _is_plain(space, iterator):
-        item = _take(space, iterator)
+    if is_plain(space, iterator):
+        item = take(space, iterator)
     else:
         cls = space.type_of(iterator)
         if cls is types.GeneratorType and iterator.source is None:
-            return generators.resume(
-                space, iterator, None, Resumer.SEND if default is MISSING else default
-            )
+            return generators.resume(space, iterator, None, Resumer.SEND if default is MISSING else default)
         if cls in _READABLE:
-            item = _take_from_outside(space, iterator)
+            item = take_from_outside(space, iterator)
         elif cls in _ADAPTERS and (iterator.source is None or cls is not enumerate):
-            item = _next_adapted(space, iterator)
+            item = next_adapted(space, iterator)
             if space.is_frame(item):
-                return (
-                    item
-                    if default is DONE
-                    else space.then(item, _or_stop, *[default][: default is not MISSING])
-                )
+                return item if default is DONE else space.then(item, _or_stop, *[default][: default is not MISSING])
         else:
             return _next_by_method(space, iterator, default)
     if item is not DONE:
@@ -268,170 +193,6 @@ def _iterator_slots(real: Any) -> Any:
             if name == "__next__":
                 return lambda space, it: _next(space, it) if is_exact(space, it) else DECLINED
     return None
-
-
-def peek(iterator: Any, ahead: int) -> Any:
-    _, (sequence,), index = iterator.__reduce__()
-    return sequence[(index or 0) + ahead]
-
-
-def _take_from_outside(space: Space, iterator: Obj) -> Value:
-    source, gate = iterator.source, space.gate
-    assert source is not None
-    space.note_identity(iterator)
-    if iterator.data is None:
-        sequence = None
-        if iterator.cls is type(iter([])):
-            real = source.real.__reduce__()[1][0]
-            sequence = space.force(gate.child(source, real, f"{HOLE}.__reduce__()[1][0]"))
-        iterator.data = (sequence, 0)
-    sequence, taken = iterator.data
-    if sequence is not None and sequence.journal is not None:
-        raise Unsupported("a list is changed while an iterator from outside the graph reads it")
-    has_more = source.real.__length_hint__() > taken
-    source.expect(f"({HOLE}.__length_hint__() > {taken})", "is", str(has_more))
-    space.add_effect(next, iterator, None)
-    iterator.data = (sequence, taken + has_more)
-    return (
-        gate.child(source, peek(source.real, taken), f"{gate.constant(peek)}({HOLE}, {taken})")
-        if has_more
-        else DONE
-    )
-
-
-# zip, map, filter and enumerate. Their `data` is what they were made from:
-# (strict, *iterators), (function, strict, *iterators), (function, iterator), (iterator, count).
-
-
-def _make_adapter(
-    space: Space, cls: type, before: tuple[Value, ...], iterables: Any, after: Any = ()
-) -> Value:
-    forced = [space.force(each) for each in iterables]
-    makers = [space.lookup(space.type_of(each), "__iter__") for each in forced]
-    if any(type(maker) is not types.WrapperDescriptorType for maker in makers):
-        return space.call(_iterate_then_make, (cls, before, tuple(forced), after))
-    iterators = [_iter(space, each) for each in forced]
-    if any(map(space.is_frame, iterators)):
-        return space.call(_iterate_then_make, (cls, before, tuple(forced), after))
-    return space.new(cls, (*before, *iterators, *after))
-
-
-@indivisible
-def _iterate_then_make(cls: type, before: Any, iterables: Any, after: Any) -> Any:
-    return _adapter(cls, *before, *[iter(each) for each in iterables], *after)
-
-
-@intrinsic
-def _adapter(space: Space, cls: type, *parts: Value) -> Value:
-    return space.new(cls, tuple(map(space.force, parts)))
-
-
-@rule(zip)
-def _zip(space: Space, *iterables: Value, strict: Value = False) -> Value:
-    return _make_adapter(space, zip, (bool(space.concrete(strict)),), iterables)
-
-
-@rule(map)
-def _map(space: Space, function: Value, first: Value, *rest: Value, **strict: Value) -> Value:
-    if strict:
-        space.native(map, len, (), **strict)
-    return _make_adapter(
-        space, map, (function, any(map(space.concrete, strict.values()))), (first, *rest)
-    )
-
-
-@rule(filter)
-def _filter(space: Space, function: Value, iterable: Value) -> Value:
-    return _make_adapter(space, filter, (function,), (iterable,))
-
-
-@rule(enumerate)
-def _enumerate(space: Space, iterable: Value, start: Value = 0) -> Value:
-    if space.type_of(start) is not int:
-        return DECLINED
-    return _make_adapter(space, enumerate, (), (iterable,), (space.concrete(start),))
-
-
-def _parts(space: Space, adapter: Obj) -> tuple[Value, ...]:
-    if adapter.data is None:
-        source = adapter.source
-        assert source is not None
-        _, parts, *strict = space.force(
-            space.gate.child(source, source.real.__reduce__(), f"{HOLE}.__reduce__()")
-        )
-        parts = space.force(parts)
-        if adapter.cls is not filter:
-            position = 1 if adapter.cls is map else 0
-            parts = (*parts[:position], any(map(space.force, strict)), *parts[position:])
-        adapter.data = parts
-    return adapter.data  # type: ignore[no-any-return]
-
-
-def _next_adapted(space: Space, adapter: Obj) -> Value:
-    """A frame that returns the next item or DONE, or that result."""
-    parts = _parts(space, adapter)
-    if adapter.cls is zip:
-        return space.call(_next_zipped, (zip, parts[0], parts[1:]))
-    if adapter.cls is filter:
-        return space.call(_next_filtered, parts)
-    if adapter.cls is enumerate:
-        space.check_barrier(adapter)
-        item = _next(space, parts[0], DONE)
-        adapter.data = (parts[0], parts[1] + 1)
-        return space.then(item, _numbered, parts[1])
-    function, strict, *iterators = parts
-    if all(_is_plain(space, each) for each in iterators):
-        items = _take_from_each(space, map, strict, tuple(iterators))
-        return DONE if items is DONE else space.call(_apply, (function, items))
-    return space.then(space.call(_next_zipped, (map, strict, tuple(iterators))), _apply, function)
-
-
-def _next_zipped(cls: type, strict: bool, iterators: tuple[Iterator[Any], ...]) -> Any:
-    items: tuple[Any, ...] = ()
-    for iterator in iterators:
-        item = next(iterator, DONE)
-        if item is DONE:
-            if strict and items:
-                raise ValueError(_uneven(cls, len(items), "shorter"))
-            for position in range(1, len(iterators) if strict else 0):
-                if next(iterators[position], DONE) is not DONE:
-                    raise ValueError(_uneven(cls, position, "longer"))
-            return DONE
-        items += (item,)
-    return items or DONE
-
-
-def _next_filtered(function: Any, iterator: Iterator[Any]) -> Any:
-    try:
-        while True:
-            item = next(iterator)
-            if item if function is None else function(item):
-                return item
-    except StopIteration:
-        return DONE
-
-
-def _numbered(count: int, item: Any) -> Any:
-    return DONE if item is DONE else (count, item)
-
-
-def _apply(function: Callable[..., Any], items: Any) -> Any:
-    try:
-        return DONE if items is DONE else function(*items)
-    except StopIteration:
-        return DONE
-
-
-def _make_zip(strict: bool, *iterators: Any) -> Any:
-    return zip(*iterators, strict=strict)
-
-
-def _make_map(function: Any, strict: bool, *iterators: Any) -> Any:
-    return map(function, *iterators, **({"strict": True} if strict else {}))
-
-
-for _cls, _maker in {zip: _make_zip, map: _make_map, filter: filter, enumerate: enumerate}.items():
-    RECIPES[_cls] = lambda _, made, maker=_maker: (maker, *made.data)  # type: ignore[misc]
 
 
 @rule(steps.unpack)

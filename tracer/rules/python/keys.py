@@ -15,20 +15,14 @@ from tracer.space.space import Space
 def keyed(handler: Rule) -> Rule:
     """Give a rule its second argument as a key that a real container can look up."""
     settled = intrinsic(
-        lambda space, container, key, args, kwargs: handler(
-            space, container, key, *args, **space.keywords(kwargs)
-        )
+        lambda space, container, key, args, kwargs: handler(space, container, key, *args, **space.keywords(kwargs))
     )
 
     @functools.wraps(handler)
     def call(space: Space, container: Value, key: Value, *args: Value, **kwargs: Value) -> Value:
         if type(key) is not str:
             key = space.key(key)
-            if (
-                type(key) is Identity
-                and space.source_of(container)
-                and _holds_ints(space, container)
-            ):
+            if type(key) is Identity and space.source_of(container) and _holds_ints(space, container):
                 key = identity_as_int(space, key)
         if space.hard_keys and _needs_comparing(space, container, key):
             if isinstance(key, Obj) and key.cls in (list, dict, set):
@@ -37,9 +31,7 @@ def keyed(handler: Rule) -> Rule:
                     {} if issubclass(space.type_of(container), dict) else set(),
                     key.cls(),
                 )
-            return space.call(
-                _with_equal_key, (settled, container, key, args, space.new(dict, kwargs))
-            )
+            return space.call(_with_equal_key, (settled, container, key, args, space.new(dict, kwargs)))
         return handler(space, container, key, *args, **kwargs)
 
     return call
@@ -61,9 +53,7 @@ def _needs_comparing(space: Space, container: Value, key: Value) -> bool:
 
 
 @indivisible
-def _with_equal_key(
-    function: Callable[..., Any], container: Any, key: Any, args: Any, kwargs: Any
-) -> Any:
+def _with_equal_key(function: Callable[..., Any], container: Any, key: Any, args: Any, kwargs: Any) -> Any:
     for each in _unhashed(container, key):
         _note_hash(each, hash(each))
     for other in _with_same_hash(container, key):

@@ -9,7 +9,8 @@ from typing import Any
 
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import steps
-from tracer.rules.python.iterators import cursor, drain
+from tracer.rules.python.cursors import cursor
+from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
 from tracer.space import rulebook
 from tracer.space.rulebook import DECLINED, RECIPES, method, rule
@@ -25,17 +26,11 @@ def _are_plain_keys(space: Space, keys: list[Value]) -> bool:
 
 def _new_dict(space: Space, keys: Any, values: Any) -> Value:
     keys = [key if type(key) is str else space.key(key) for key in keys]
-    return (
-        space.new(dict, dict(zip(keys, values, strict=False)))
-        if _are_plain_keys(space, keys)
-        else DECLINED
-    )
+    return space.new(dict, dict(zip(keys, values, strict=False))) if _are_plain_keys(space, keys) else DECLINED
 
 
 rule(steps.make_dict)(lambda space, *pairs: _new_dict(space, pairs[::2], pairs[1::2]))
-rule(steps.make_dict_from_keys)(
-    lambda space, *parts: _new_dict(space, space.force(parts[-1]), parts)
-)
+rule(steps.make_dict_from_keys)(lambda space, *parts: _new_dict(space, space.force(parts[-1]), parts))
 
 
 @rule(dict)
@@ -45,36 +40,20 @@ def _dict(space: Space, /, *args: Value, **kwargs: Value) -> Value:
     source = space.force(args[0])
     if len(args) == 1 and not kwargs and space.type_of(source) is dict:
         return _copy(space, source)
-    if (
-        len(args) == 1
-        and not kwargs
-        and space.type_of(source) is zip
-        and (pairs := drain(space, source)) is not None
-    ):
-        made = (
-            _new_dict(space, *zip(*pairs, strict=True)) if {*map(len, pairs)} == {2} else DECLINED
-        )
+    if len(args) == 1 and not kwargs and space.type_of(source) is zip and (pairs := drain(space, source)) is not None:
+        made = _new_dict(space, *zip(*pairs, strict=True)) if {*map(len, pairs)} == {2} else DECLINED
         return space.call(dict, (tuple(pairs),)) if made is DECLINED else made
     return DECLINED
 
 
 @rule(steps.merge_keywords, steps.merge_mapping, dict.update)
-def _merge(
-    space: Space, target: Value, other: Value = MISSING, /, *callee: Value, **more: Value
-) -> Value:
+def _merge(space: Space, target: Value, other: Value = MISSING, /, *callee: Value, **more: Value) -> Value:
     target = space.force(target)
-    if (
-        other is MISSING
-        or more
-        or space.type_of(other) is not dict
-        or not issubclass(space.type_of(target), dict)
-    ):
+    if other is MISSING or more or space.type_of(other) is not dict or not issubclass(space.type_of(target), dict):
         return DECLINED
     items = space.contents(space.force(other))
     has_clash = callee and not items.keys().isdisjoint(space.contents(target))
-    if has_clash or not _are_plain_keys(
-        space, [*items, *(target.data or ())] if space.hard_keys else []
-    ):
+    if has_clash or not _are_plain_keys(space, [*items, *(target.data or ())] if space.hard_keys else []):
         return DECLINED
     for key, value in list(items.items()):
         space.store_key(target, key, value)
@@ -166,9 +145,7 @@ def _move_to_end(space: Space, mapping: Obj, key: Value, last: Value = True) -> 
 
 method(dict, "popitem")(lambda space, mapping: space.native(space.mutate, mapping, "popitem"))
 method(OrderedDict, "popitem")(
-    lambda space, mapping, last=True: space.native(
-        space.mutate, mapping, "popitem", bool(space.concrete(last))
-    )
+    lambda space, mapping, last=True: space.native(space.mutate, mapping, "popitem", bool(space.concrete(last)))
 )
 method(_DICTS, "clear")(lambda space, mapping: space.mutate(mapping, "clear"))
 
@@ -180,9 +157,7 @@ def _view_rules(base: type[Any], name: str) -> None:
     RECIPES[cls] = lambda _, view: (make, *view.data)
 
     def iterate(maker: Any) -> rulebook.Rule:
-        return lambda space, view: cursor(
-            space, maker, view, make(space.contents(_mapping_of(space, view)))
-        )
+        return lambda space, view: cursor(space, maker, view, make(space.contents(_mapping_of(space, view))))
 
     method(cls, "__iter__")(iterate(iter))
     method(cls, "__reversed__")(iterate(reversed))
@@ -201,9 +176,7 @@ for _base in _DICTS:
     for _name in ("keys", "values", "items"):
         _view_rules(_base, _name)
 
-method(type({}.keys()), "__contains__")(
-    lambda space, view, key: contains(space, _mapping_of(space, view), key)
-)
+method(type({}.keys()), "__contains__")(lambda space, view, key: contains(space, _mapping_of(space, view), key))
 
 
 @method(type({}.items()), "__contains__")
@@ -231,9 +204,7 @@ def _call_method(name: str, mapping: Any, *args: Any) -> Any:
 
 def _forward(name: str, function: Any, *before: Value) -> None:
     method(types.MappingProxyType, name)(
-        lambda space, proxy, *args: space.call(
-            function, (*before, _mapping_of(space, proxy), *args)
-        )
+        lambda space, proxy, *args: space.call(function, (*before, _mapping_of(space, proxy), *args))
     )
 
 
@@ -241,12 +212,7 @@ for _name in ("get", "keys", "values", "items", "copy"):
     _forward(_name, _call_method, _name)
 for _name in ("__getitem__", "__contains__", "__eq__", "__ne__", "__or__"):
     _forward(_name, getattr(operator, _name))
-for _name, _function in {
-    "__len__": len,
-    "__iter__": iter,
-    "__reversed__": reversed,
-    "__str__": str,
-}.items():
+for _name, _function in {"__len__": len, "__iter__": iter, "__reversed__": reversed, "__str__": str}.items():
     _forward(_name, _function)
 
 

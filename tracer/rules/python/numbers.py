@@ -28,9 +28,7 @@ def compute(space: Space, function: Any, operands: Sequence[Value]) -> Value:
     gate = space.gate
     reals = [each.source.real if type(each) is Sym else each for each in operands]
     texts = [
-        gate.name(each.source)
-        if type(each) is Sym
-        else gate.constant(each, key=(type(each), repr(each)))
+        gate.name(each.source) if type(each) is Sym else gate.constant(each, key=(type(each), repr(each)))
         for each in operands
     ]
     if function in SYMBOLS:
@@ -51,23 +49,17 @@ def compute(space: Space, function: Any, operands: Sequence[Value]) -> Value:
         source.expect(f"type({HOLE})", "is", type(result).__name__)
     source.is_typed = True
     if type(source.value) is not Sym:
-        source.value = Sym(
-            source, (function, *operands) if _torch_can_follow(function, operands, reals) else ()
-        )
+        source.value = Sym(source, (function, *operands) if _torch_can_follow(function, operands, reals) else ())
     return source.value
 
 
 def _torch_can_follow(function: Any, operands: Sequence[Value], reals: list[Any]) -> bool:
     """Whether a graph may redo the arithmetic in 64 bits. Otherwise it gets the result."""
-    if function not in _FOLLOWED_BY_TORCH or any(
-        type(real) is not int or abs(real) > 2**31 for real in reals
-    ):
+    if function not in _FOLLOWED_BY_TORCH or any(type(real) is not int or abs(real) > 2**31 for real in reals):
         return False
     if function in (operator.floordiv, operator.mod) and (reals[0] < 0 or reals[1] <= 0):
         return False
-    return function in _KEEPS_INTS_SMALL or all(
-        type(each) is int or _is_size(each) for each in operands
-    )
+    return function in _KEEPS_INTS_SMALL or all(type(each) is int or _is_size(each) for each in operands)
 
 
 def _is_size(number: Sym) -> bool:

@@ -47,9 +47,7 @@ def _try(space: Space, attempts: Any, symbol: str, left: Value, right: Value) ->
     for position, (method, owner, other) in enumerate(attempts):
         result = space.call_unbound(method, owner, (other,))
         if space.is_frame(result):
-            return space.then(
-                result, try_the_rest, tuple(attempts[position + 1 :]), symbol, left, right
-            )
+            return space.then(result, try_the_rest, tuple(attempts[position + 1 :]), symbol, left, right)
         if space.type_of(result) is not types.NotImplementedType:
             return result
     if symbol in ("==", "!="):
@@ -63,15 +61,11 @@ def _complaint(symbol: str) -> str:
     return f"unsupported operand type(s) for {'** or pow()' if symbol == '**' else symbol}: '{{}}' and '{{}}'"
 
 
-def try_the_rest(
-    attempts: tuple[Attempt, ...], symbol: str, left: Any, right: Any, result: Any
-) -> Any:
+def try_the_rest(attempts: tuple[Attempt, ...], symbol: str, left: Any, right: Any, result: Any) -> Any:
     for method, owner, other in attempts:
         if result is not NotImplemented:
             break
-        result = (
-            method.__get__(owner, type(owner))(other) if owner is not None else method(owner, other)
-        )
+        result = method.__get__(owner, type(owner))(other) if owner is not None else method(owner, other)
     if result is not NotImplemented:
         return result
     if symbol in ("==", "!="):
@@ -101,9 +95,7 @@ def _arithmetic(name: str, in_place: bool) -> None:
         attempts = [(space.lookup(first, forward_name), left, right)]
         if second is not first:
             reflected = space.lookup(second, reflected_name)
-            goes_first = is_subclass(space, second, first) and reflected is not space.lookup(
-                first, reflected_name
-            )
+            goes_first = is_subclass(space, second, first) and reflected is not space.lookup(first, reflected_name)
             attempts.insert(0 if goes_first else 1, (reflected, right, left))
         if in_place:
             attempts.insert(0, (space.lookup(first, f"__i{name}__"), left, right))
@@ -127,9 +119,7 @@ def _comparison(name: str) -> None:
             return is_same(space, left.of, right.of) == (name == "eq")
         first, second = space.type_of(left), space.type_of(right)
         if first is second is int:
-            left, right = (
-                identity_as_int(space, x) if type(x) is Identity else x for x in (left, right)
-            )
+            left, right = (identity_as_int(space, x) if type(x) is Identity else x for x in (left, right))
         attempts = [
             (space.lookup(first, forward_name), left, right),
             (space.lookup(second, reflected_name), right, left),
@@ -146,9 +136,7 @@ for _name in _REFLECTED_COMPARISONS:
     _comparison(_name)
 
 rule(object.__eq__)(lambda space, left, right: is_same(space, left, right) or NotImplemented)
-rule(object.__lt__, object.__le__, object.__gt__, object.__ge__)(
-    lambda space, left, right: NotImplemented
-)
+rule(object.__lt__, object.__le__, object.__gt__, object.__ge__)(lambda space, left, right: NotImplemented)
 
 
 @rule(object.__ne__)
@@ -167,10 +155,7 @@ def _unary(function: Any, name: str, complaint: str) -> None:
         operands = [space.force(each) for each in (value, *rest)]
         if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)):
             return numbers.compute(space, function, operands)
-        if (
-            type(operands[0]) in kinds.SCALARS
-            and (folded := space.fold(function, operands, {})) is not DECLINED
-        ):
+        if type(operands[0]) in kinds.SCALARS and (folded := space.fold(function, operands, {})) is not DECLINED:
             return folded
         result = space.call_special(operands[0], name, *rest)
         if result is MISSING:

@@ -67,8 +67,7 @@ def _unwrapped(space: Space, value: Value) -> Value:
 def _fold_method(descriptor: Any) -> rulebook.Rule:
     cls, name = descriptor.__objclass__, descriptor.__name__
     is_operator = type(descriptor) is types.WrapperDescriptorType and (
-        name in _COMPARISONS
-        or (cls not in (str, bytes) and name not in ("__getitem__", "__contains__"))
+        name in _COMPARISONS or (cls not in (str, bytes) and name not in ("__getitem__", "__contains__"))
     )
 
     def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
@@ -77,11 +76,7 @@ def _fold_method(descriptor: Any) -> rulebook.Rule:
         operands = [_unwrapped(space, arg) for arg in args]
         if is_operator and len(operands) == 2 and not _may_take(space, cls, operands[1]):
             return NotImplemented
-        if (
-            Sym in map(type, operands)
-            and numbers.NUMBERS.issuperset(map(type, operands))
-            and not kwargs
-        ):
+        if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs:
             return numbers.compute(space, descriptor, operands)
         return space.fold(descriptor, operands, kwargs)
 
@@ -105,9 +100,7 @@ def _pure(real: Any) -> rulebook.Rule | None:
     if type(real) in (*kinds.METHOD_DESCRIPTORS, types.ClassMethodDescriptorType):
         cls = real.__objclass__
         is_pure = cls in _CLASSES or kinds.is_foreign_scalar(cls) or cls.__name__ == "generic"
-        if real.__name__ == "__class_getitem__" or (
-            cls in _ANNOTATIONS and real.__name__ in _COMBINING
-        ):
+        if real.__name__ == "__class_getitem__" or (cls in _ANNOTATIONS and real.__name__ in _COMBINING):
             return functools.partial(_evaluate_annotation, real)
         if is_pure and real.__name__ not in ("__get__", "__enter__", "__exit__"):
             return _fold_method(real)
@@ -132,14 +125,8 @@ def _fold_python_function(space: Space, function: Value, /, *args: Value, **kwar
 @function_rule("json", "dumps", "loads")
 def _fold_json(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     """The only hooks that are known to be pure are those with which torch stores tree specs."""
-    hooks = {
-        name: space.real_object(kwargs.pop(name))
-        for name in ("cls", "object_hook")
-        if name in kwargs
-    }
-    if any(
-        hook is not None and hook.__module__ != "torch.utils._pytree" for hook in hooks.values()
-    ):
+    hooks = {name: space.real_object(kwargs.pop(name)) for name in ("cls", "object_hook") if name in kwargs}
+    if any(hook is not None and hook.__module__ != "torch.utils._pytree" for hook in hooks.values()):
         return DECLINED
     convert = functools.partial(space.real_object(function), **hooks)
     return space.fold(convert, args, kwargs, Folder(space, takes_classes=bool(hooks)))

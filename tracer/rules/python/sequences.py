@@ -113,11 +113,7 @@ def _item_from_outside(space: Space, sequence: Obj, index: int) -> Value:
     """One item of a list, whose length and other items then need no facts."""
     source = sequence.source
     assert source is not None
-    if (
-        sequence.cls is not list
-        or sequence.journal
-        or not -len(source.real) <= index < len(source.real)
-    ):
+    if sequence.cls is not list or sequence.journal or not -len(source.real) <= index < len(source.real):
         return MISSING
     sequence.known = sequence.known or {}
     if index not in sequence.known:
@@ -227,6 +223,15 @@ def _init_deque(space: Space, sequence: Obj, iterable: Value = (), maxlen: Value
     return space.call(_refill, (deque, sequence, iterable))
 
 
+def _make_deque(cls: Any, maxlen: int | None) -> Any:
+    made = deque.__new__(cls)
+    deque.__init__(made, (), maxlen)
+    return made
+
+
+RECIPES[deque] = lambda _, made: (_make_deque, made.cls, made.data.maxlen)
+
+
 @rule(tuple)
 def _tuple(space: Space, iterable: Value = ()) -> Value:
     if type(iterable) is tuple or space.type_of(iterable) is tuple:
@@ -270,11 +275,7 @@ RECIPES[torch.Size] = lambda _, made: (torch.Size, made.data)
 @family
 def _new_struct_sequence(real: Any) -> Any:
     owner = getattr(real, "__self__", None) if type(real) is types.BuiltinFunctionType else None
-    if (
-        not isinstance(owner, type)
-        or real.__name__ != "__new__"
-        or "n_sequence_fields" not in vars(owner)
-    ):
+    if not isinstance(owner, type) or real.__name__ != "__new__" or not kinds.is_struct_sequence(owner):
         return None
 
     def new(space: Space, cls: Value, iterable: Value) -> Value:
@@ -284,11 +285,7 @@ def _new_struct_sequence(real: Any) -> Any:
         assert items is not None
         made = space.native(owner, items)
         value = space.new(owner, tuple(made))
-        value.members = {
-            n: getattr(made, n)
-            for n, d in vars(owner).items()
-            if type(d) is types.MemberDescriptorType
-        }
+        value.members = {n: getattr(made, n) for n, d in vars(owner).items() if type(d) is types.MemberDescriptorType}
         return value if len(items) == len(made) else DECLINED
 
     return new

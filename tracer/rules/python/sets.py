@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from tracer.errors import Unsupported
+from tracer.errors import Recapture, Unsupported
 from tracer.guards.gate import HOLE
 from tracer.heap import kinds
 from tracer.heap.heap import is_simple_key
 from tracer.heap.values import Obj, Value
+from tracer.rules.python.cursors import cursor
 from tracer.rules.python.instances import allocate
-from tracer.rules.python.iterators import cursor, drain
+from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
-from tracer.space.rulebook import DECLINED, method, rule
+from tracer.space.rulebook import DECLINED, RECIPES, method, rule
 from tracer.space.space import Space
 
 _SETS = (set, frozenset)
@@ -22,9 +23,7 @@ _SETS = (set, frozenset)
 @method(_SETS, "__contains__")
 def _contains(space: Space, members: Value, item: Value) -> Value:
     if space.type_of(item) is set:
-        return space.then(
-            space.call(frozenset, (item,)), space.type_of(members).__contains__, members
-        )  # type: ignore[attr-defined]
+        return space.then(space.call(frozenset, (item,)), space.type_of(members).__contains__, members)  # type: ignore[attr-defined]
     return _has(space, members, item)
 
 
@@ -121,9 +120,7 @@ rule(set)(lambda space, iterable=(): _collect(space, set, iterable))
 
 @rule(frozenset)
 def _frozenset(space: Space, iterable: Value = ()) -> Value:
-    return (
-        iterable if space.type_of(iterable) is frozenset else _collect(space, frozenset, iterable)
-    )
+    return iterable if space.type_of(iterable) is frozenset else _collect(space, frozenset, iterable)
 
 
 @rule(frozenset.__new__)
@@ -159,5 +156,29 @@ def _algebra_in_place(name: str) -> None:
         return members if name.startswith("__") else None
 
 
-for _name in "update difference_update intersection_update symmetric_difference_update __ior__ __iand__ __isub__ __ixor__".split():
+for _name in (
+    "update difference_update intersection_update symmetric_difference_update __ior__ __iand__ __isub__ __ixor__"
+).split():
     _algebra_in_place(_name)
+
+
+def _make_set(cls: Any, members: Iterable[Any]) -> Any:
+    if issubclass(cls, frozenset):
+        return frozenset.__new__(cls, members)
+    made = set.__new__(cls)
+    set.update(made, members)
+    return made
+
+
+def _recipe(space: Space, value: Obj) -> tuple[Any, ...]:
+    """Addresses and the hashes of strings differ in each process. Only other sets have one order."""
+    members = value.data
+    if not kinds.ATOMS.issuperset(map(type, members)):
+        return _make_set, value.cls, tuple(members)
+    for seed in (members, tuple(members)):
+        if str in map(type, members) or list(type(members)(seed)) == list(members):
+            return _make_set, value.cls, space.pinned(seed)
+    raise Recapture(value.born, Unsupported("a set whose order depends on its history is needed outside the graph"))
+
+
+RECIPES[set] = RECIPES[frozenset] = _recipe

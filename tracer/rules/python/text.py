@@ -10,7 +10,7 @@ from tracer.heap import kinds
 from tracer.heap.values import MISSING, Bound, Deferred, Obj, Sym, TensorValue, Value
 from tracer.lowering import steps
 from tracer.rules.python.conversions import checked
-from tracer.space.rulebook import DECLINED, method, rule
+from tracer.space.rulebook import DECLINED, RECIPES, method, rule
 from tracer.space.space import Space
 
 
@@ -70,9 +70,7 @@ def _default_repr(space: Space, value: Value) -> Value:
     if source is None and isinstance(value, (Obj, Bound)):
         return Deferred(space.step, slot, (value,), "Python reads the address of an object")
     source = source or space.gate.constant_input(value)
-    return space.gate.derive(
-        slot(source.real), f"{space.gate.constant(slot)}({space.gate.name(source)})"
-    )
+    return space.gate.derive(slot(source.real), f"{space.gate.constant(slot)}({space.gate.name(source)})")
 
 
 @rule(steps.concatenate)
@@ -94,9 +92,18 @@ def concatenated(space: Space, parts: Sequence[Value]) -> Value:
 def _join(space: Space, separator: Value, parts: Value) -> Value:
     if space.type_of(parts) not in (list, tuple):
         return (
-            space.then(space.call(list, (parts,)), str.join, separator)
+            space.then(space.then(space.call(iter, (parts,)), list), str.join, separator)
             if space.lookup(space.type_of(parts), "__iter__") is not MISSING
             else DECLINED
         )
     items = space.contents(space.force(parts))
     return concatenated(space, [each for item in items for each in (separator, item)][1:])
+
+
+def _recipe(space: Space, text: Deferred) -> tuple[Any, ...]:
+    if TensorValue in map(type, text.args) and space.graph.last_write > text.born:
+        space.concrete(text)  # breaks where it was made, since the tensor may have changed since
+    return (text.function, *text.args)
+
+
+RECIPES[Deferred] = _recipe

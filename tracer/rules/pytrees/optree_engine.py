@@ -16,17 +16,13 @@ from tracer.rules.python.ambient import probe
 from tracer.rules.pytrees.skeletons import BUILT_IN_NODES, Leaf, TreeFolder, fold_on_structure
 from tracer.rules.pytrees.specs import real_spec
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED, rule
+from tracer.space.rulebook import DECLINED, function_rule, rule
 from tracer.space.space import Space
 
-_unflatten, _flatten_up_to = (
-    vars(PyTreeSpec)[name].__func__ for name in ("unflatten", "flatten_up_to")
-)
+_unflatten, _flatten_up_to = (vars(PyTreeSpec)[name].__func__ for name in ("unflatten", "flatten_up_to"))
 
 
-def _folder(
-    space: Space, none_is_leaf: bool, namespace: str, opens_custom: bool = True
-) -> TreeFolder:
+def _folder(space: Space, none_is_leaf: bool, namespace: str, opens_custom: bool = True) -> TreeFolder:
     registry = space.force(space.gate.constant_input(_NODETYPE_REGISTRY, "optree's registry"))
 
     def is_node(cls: type) -> bool:
@@ -51,9 +47,7 @@ def _fold_flatten(
     namespace: Value = "",
 ) -> Value:
     options = [space.force(each) for each in (leaf_predicate, none_is_leaf, namespace)]
-    if [*map(type, options)] != [types.NoneType, bool, str] or space.notes.get(
-        _C.set_dict_insertion_ordered
-    ):
+    if [*map(type, options)] != [types.NoneType, bool, str] or space.notes.get(_C.set_dict_insertion_ordered):
         return DECLINED
 
     def run() -> Value:
@@ -71,19 +65,13 @@ for _original in (_C.flatten, _C.flatten_with_path):
 
 @rule(_C.is_leaf)
 def _fold_is_leaf(
-    space: Space,
-    tree: Value,
-    leaf_predicate: Value = None,
-    none_is_leaf: Value = False,
-    namespace: Value = "",
+    space: Space, tree: Value, leaf_predicate: Value = None, none_is_leaf: Value = False, namespace: Value = ""
 ) -> Value:
     options = [space.force(each) for each in (leaf_predicate, none_is_leaf, namespace)]
     if [*map(type, options)] != [types.NoneType, bool, str]:
         return DECLINED
     return fold_on_structure(
-        space,
-        _C.is_leaf,
-        lambda: not _folder(space, *options[1:]).is_node(space.visible_type(tree)),
+        space, _C.is_leaf, lambda: not _folder(space, *options[1:]).is_node(space.visible_type(tree))
     )
 
 
@@ -97,11 +85,7 @@ def _built_in_spec(space: Space, spec: Value) -> tuple[PyTreeSpec, set[type]]:
     if key not in space.notes:
         nodes: Any = real.__getstate__()[0]
         has_custom = any(node[layout.KIND] == layout.CUSTOM for node in nodes)
-        classes = {
-            n[layout.METADATA]
-            for n in nodes
-            if n[layout.KIND] in (layout.NAMEDTUPLE, layout.STRUCTSEQUENCE)
-        }
+        classes = {n[layout.METADATA] for n in nodes if n[layout.KIND] in (layout.NAMEDTUPLE, layout.STRUCTSEQUENCE)}
         space.notes[key] = None if has_custom else classes
     if space.notes[key] is None:
         raise NotStatic
@@ -146,16 +130,12 @@ def _take(iterable: Iterable[Any], limit: int) -> list[Any]:
 
 
 @rule(_C.is_dict_insertion_ordered)
-def _is_insertion_ordered(
-    space: Space, namespace: Value = "", inherit_global_namespace: Value = True
-) -> Value:
+def _is_insertion_ordered(space: Space, namespace: Value = "", inherit_global_namespace: Value = True) -> Value:
     namespace, inherits = space.real_object((namespace, inherit_global_namespace))
     changed = space.notes.get(_C.set_dict_insertion_ordered, {})
     names = dict.fromkeys((namespace, "") if inherits else (namespace,))
     return any(
-        changed[name]
-        if name in changed
-        else space.force(probe(space, _C.is_dict_insertion_ordered, (name, False), {}))
+        changed[name] if name in changed else space.force(probe(space, _C.is_dict_insertion_ordered, (name, False), {}))
         for name in names
     )
 
@@ -165,3 +145,9 @@ def _set_insertion_ordered(space: Space, mode: Value, namespace: Value = "") -> 
     mode, namespace = space.real_object((mode, namespace))
     space.add_effect(_C.set_dict_insertion_ordered, mode, namespace)
     space.notes.setdefault(_C.set_dict_insertion_ordered, {})[namespace] = bool(mode)
+
+
+@function_rule("polyfills.treespecs", "unflatten_in_either_order")
+def _note_swapped_arguments(space: Space, function: Value, *args: Value) -> Value:
+    space.deviates = True
+    return DECLINED

@@ -24,9 +24,7 @@ class _EngineFolder(TreeFolder):
     def __init__(self, space: Space, opens_custom: bool = True) -> None:
         super().__init__(space, self._opens)
         self._opens_custom = opens_custom
-        self._registry = space.force(
-            space.gate.constant_input(engine.SUPPORTED_NODES, "torch's pytree registry")
-        )
+        self._registry = space.force(space.gate.constant_input(engine.SUPPORTED_NODES, "torch's pytree registry"))
         self.remember(engine._LEAF_SPEC, space.pinned(engine._LEAF_SPEC))
 
     def _opens(self, cls: Any) -> bool:
@@ -37,9 +35,7 @@ class _EngineFolder(TreeFolder):
         is_built_in = key is not cls or cls in BUILT_IN_NODES or engine.is_structseq_class(cls)
         if is_built_in:
             self.space.expect_identity(entry)
-            is_built_in = all(
-                each is None or each.__module__ in _TORCHS_MODULES for each in entry.real[1:]
-            )
+            is_built_in = all(each is None or each.__module__ in _TORCHS_MODULES for each in entry.real[1:])
         if not is_built_in and self._opens_custom:
             raise NotStatic
         return is_built_in
@@ -53,9 +49,7 @@ class _EngineFolder(TreeFolder):
             return engine._LEAF_SPEC
         if cls is not engine.TreeSpec or depth > 100:
             raise NotStatic
-        kind, context, children = (
-            space.force(space.call(getattr, (value, name))) for name in _FIELDS[:3]
-        )
+        kind, context, children = (space.force(space.call(getattr, (value, name))) for name in _FIELDS[:3])
         if kind is None:
             return engine._LEAF_SPEC
         if not isinstance(kind, type):  # the function `namedtuple`, which stands for them all
@@ -66,9 +60,7 @@ class _EngineFolder(TreeFolder):
         if cls not in BUILT_IN_NODES:
             self.check_constructor(cls)
         return engine.TreeSpec(
-            kind,
-            Folder(space).to_real(context),
-            [self.spec(c, depth + 1) for c in space.contents(children)],
+            kind, Folder(space).to_real(context), [self.spec(c, depth + 1) for c in space.contents(children)]
         )
 
     def from_real(self, real: Any) -> Value:
@@ -85,9 +77,7 @@ class _EngineFolder(TreeFolder):
         return made
 
 
-@function_rule(
-    _MODULE, "tree_flatten", "tree_leaves", "tree_flatten_with_path", "tree_leaves_with_path"
-)
+@function_rule(_MODULE, "tree_flatten", "tree_leaves", "tree_flatten_with_path", "tree_leaves_with_path")
 def _fold_flatten(space: Space, function: Value, tree: Value, is_leaf: Value = None) -> Value:
     if space.force(is_leaf) is not None:
         return DECLINED

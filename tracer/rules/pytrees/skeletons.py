@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.errors import Unsupported
+from tracer.heap import kinds
 from tracer.heap.values import Value
 from tracer.machine.interpreter import Raised
 from tracer.settings import config
@@ -15,14 +16,7 @@ from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
-BUILT_IN_NODES = (
-    dict,
-    list,
-    tuple,
-    collections.OrderedDict,
-    collections.defaultdict,
-    collections.deque,
-)
+BUILT_IN_NODES = (dict, list, tuple, collections.OrderedDict, collections.defaultdict, collections.deque)
 _MAX_DEPTH = 100  # deeper trees, and cyclic ones, are left to the polyfills
 
 
@@ -59,24 +53,16 @@ class TreeFolder(Folder):
         tree = space.force(tree)
         data = space.contents(tree)
         if issubclass(cls, dict):
-            real = (
-                cls(self.to_real(space.member(tree, "default_factory")))
-                if cls is collections.defaultdict
-                else cls()
-            )
+            real = cls(self.to_real(space.member(tree, "default_factory"))) if cls is collections.defaultdict else cls()
             for key, item in dict.items(data):
-                real[key if type(key) is str else self.to_real(key)] = self.skeleton(
-                    item, depth + 1
-                )
+                real[key if type(key) is str else self.to_real(key)] = self.skeleton(item, depth + 1)
             for key in data if cls is collections.OrderedDict else ():
                 real.move_to_end(self.to_real(key))
         else:
             items = [self.skeleton(item, depth + 1) for item in data]
             if cls is collections.deque:
                 real = cls(items, data.maxlen)
-            elif cls is list or cls is tuple:
-                real = cls(items)
-            elif "n_sequence_fields" in vars(cls):
+            elif cls is list or cls is tuple or kinds.is_struct_sequence(cls):
                 real = cls(items)
             else:
                 real = tuple.__new__(cls, items)
@@ -93,19 +79,13 @@ class TreeFolder(Folder):
     def check_constructor(self, cls: Any) -> None:
         """Raise unless making an instance of a tuple subclass only stores the items."""
         space = self.space
-        if "n_sequence_fields" in vars(cls):
+        if kinds.is_struct_sequence(cls):
             if cls.n_fields != cls.n_sequence_fields:
                 raise NotStatic
             return
         new = space.force(space.lookup(cls, "__new__"))
-        function = (
-            space.source_of(space.member(new, "__func__"))
-            if space.type_of(new) is staticmethod
-            else None
-        )
-        is_generated = (
-            function is not None and function.real.__globals__.get("_tuple_new") is tuple.__new__
-        )
+        function = space.source_of(space.member(new, "__func__")) if space.type_of(new) is staticmethod else None
+        is_generated = function is not None and function.real.__globals__.get("_tuple_new") is tuple.__new__
         is_plain = (
             space.lookup(cls, "__init__") is object.__init__
             and space.lookup(type(cls), "__call__") is vars(type)["__call__"]

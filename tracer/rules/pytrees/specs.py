@@ -33,11 +33,7 @@ def _holds_only_constants(state: Any) -> bool:
         kind, metadata = node[layout.KIND], node[layout.METADATA]
         if kind in layout.DICT_KINDS:
             metadata = (*layout.keys_of(node), metadata[0] if kind == layout.DEFAULTDICT else None)
-        if (
-            metadata is not None
-            and not _is_constant(metadata)
-            or not _is_constant(node[layout.ENTRIES])
-        ):
+        if (metadata is not None and not _is_constant(metadata)) or not _is_constant(node[layout.ENTRIES]):
             return False
     return True
 
@@ -50,9 +46,7 @@ class SameSpec:
         self._text = repr(spec.__getstate__())
 
     def __call__(self, other: PyTreeSpec) -> bool:
-        return other is self._spec or (
-            other == self._spec and repr(other.__getstate__()) == self._text
-        )
+        return other is self._spec or (other == self._spec and repr(other.__getstate__()) == self._text)
 
     def __repr__(self) -> str:
         return f"is_same_spec({self._spec})"

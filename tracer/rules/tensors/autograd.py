@@ -75,9 +75,7 @@ rule(vars(torch._C._FunctionBase)["apply"])(_apply_function)
 @indivisible
 def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
     ctx: Any = FunctionCtx()
-    ctx.needs_input_grad = tuple(
-        [isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args]
-    )
+    ctx.needs_input_grad = tuple([isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args])
     is_recorded = torch.is_grad_enabled() and True in ctx.needs_input_grad
     with torch.no_grad():
         if cls.setup_context is torch.autograd.Function.setup_context:
@@ -93,9 +91,7 @@ def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
         or cls.vjp is not torch.autograd.Function.vjp
         or type(result) not in (tuple, *map(type, outputs))
     ):
-        untraceable(
-            "this autograd.Function marks tensors dirty, defines `vjp` or returns a tuple subclass"
-        )
+        untraceable("this autograd.Function marks tensors dirty, defines `vjp` or returns a tuple subclass")
     if is_recorded:
         saved, constant = state.pop("to_save", ()), state.pop("non_differentiable", ())
         materialize = state.pop("materialize_grads", True)
@@ -111,13 +107,7 @@ def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
 def _as_output(output: Any, args: tuple[Any, ...], is_recorded: bool) -> Any:
     for arg in args:
         if output is arg and isinstance(arg, torch.Tensor):
-            return (
-                _alias(arg)
-                if is_recorded
-                else arg.detach()
-                if arg.requires_grad
-                else arg.view_as(arg)
-            )
+            return _alias(arg) if is_recorded else arg.detach() if arg.requires_grad else arg.view_as(arg)
     return output
 
 
@@ -137,9 +127,7 @@ def _backend_traces(space: Space) -> bool:
     return space.graph.backend_traces
 
 
-def _trace_backward(
-    cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[Any, ...], materialize: bool
-) -> Any:
+def _trace_backward(cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[Any, ...], materialize: bool) -> Any:
     if not materialize:
         untraceable("a fused backward pass always materializes gradients")
 
@@ -171,12 +159,8 @@ def _check_reads(space: Space) -> None:
         if owner.source is None or type(key) is not str or key.startswith("__"):
             continue
         is_torchs = owner.source.is_constant and str(owner.source.path).startswith("vars(torch")
-        found = (
-            space.get_key(owner, key) if issubclass(owner.cls, dict) else space.member(owner, key)
-        )
-        is_data = found is not MISSING and not callable(
-            found.real if type(found) is Input else found
-        )
+        found = space.get_key(owner, key) if issubclass(owner.cls, dict) else space.member(owner, key)
+        is_data = found is not MISSING and not callable(found.real if type(found) is Input else found)
         if is_data and not is_torchs and not issubclass(space.type_of(found), type(torch)):
             raise Unsupported(
                 f"`backward` reads `{key}`, which could change between forward and backward",
@@ -201,9 +185,7 @@ def _attacher(
         return outputs
 
     function: Any = type(
-        name,
-        (torch.autograd.Function,),
-        {"forward": staticmethod(forward), "backward": staticmethod(backward)},
+        name, (torch.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     )
 
     def attach_backward(args: Any, outputs: Any, saved: Any) -> tuple[Any, ...]:
@@ -217,9 +199,7 @@ def _attacher(
     return attach_backward
 
 
-def _traced_backward(
-    module: Any, is_tensor: list[bool], has_grad: tuple[bool, ...]
-) -> Callable[..., Any]:
+def _traced_backward(module: Any, is_tensor: list[bool], has_grad: tuple[bool, ...]) -> Callable[..., Any]:
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         given = [grad for grad, keep in zip(grads, is_tensor, strict=True) if keep]
         results = iter(module(*given, *ctx.saved_tensors))
@@ -244,63 +224,39 @@ def _attach(
     args, outputs, saved, constant = (
         [*map(space.force, space.force(each))] for each in (args, outputs, saved, constant)
     )
-    if any(
-        issubclass(space.type_of(each), torch.Tensor) and type(each) is not TensorValue
-        for each in args + outputs
-    ):
+    if any(issubclass(space.type_of(each), torch.Tensor) and type(each) is not TensorValue for each in args + outputs):
         raise Unsupported("an autograd.Function is given a tensor subclass")
-    started = next(
-        frame.born for frame in reversed(space.frames) if frame.program.code.co_name == "_apply"
-    )
+    started = next(frame.born or 0 for frame in reversed(space.frames) if frame.program.code.co_name == "_apply")
     tensors = [each for each in outputs if type(each) is TensorValue]
     if any(each.born < started for each in tensors) or len(set(tensors)) < len(tensors):
-        raise Unsupported(
-            "an autograd.Function returns a tensor twice, or one that it did not make"
-        )
+        raise Unsupported("an autograd.Function returns a tensor twice, or one that it did not make")
 
     def nodes(values: list[Value]) -> tuple[Any, ...]:
         return tuple(graph.node(each) if type(each) is TensorValue else None for each in values)
 
     if traced is None:
         space.check_barrier(None)
-        graph.require_autograd(
-            next(each for each in args if type(each) is TensorValue), "a `backward` in Python"
-        )
+        graph.require_autograd(next(each for each in args if type(each) is TensorValue), "a `backward` in Python")
         backward, saved_nodes = lambda ctx, *grads: cls.backward(ctx, *grads), nodes(saved)
     else:
         region, has_grad = traced
         saved_nodes = tuple(region.data.lifted)
         if any(node not in graph.metas for node in saved_nodes):
             raise Unsupported("`backward` uses a size that changes between calls")
-        backward = _traced_backward(
-            region.data.module(), [type(each) is TensorValue for each in outputs], has_grad
-        )
-    positions = [
-        position for position, each in enumerate(outputs) if any(each is c for c in constant)
-    ]
-    attach = _attacher(
-        cls.__name__, backward, positions, space.concrete(materialize), traced is None
-    )
-    node = graph.emit(
-        "call_function",
-        attach,
-        (nodes(args), nodes(outputs), saved_nodes),
-        None,
-        cls.__name__.lower(),
-    )
+        backward = _traced_backward(region.data.module(), [type(each) is TensorValue for each in outputs], has_grad)
+    positions = [position for position, each in enumerate(outputs) if any(each is c for c in constant)]
+    attach = _attacher(cls.__name__, backward, positions, space.concrete(materialize), traced is None)
+    node = graph.emit("call_function", attach, (nodes(args), nodes(outputs), saved_nodes), None, cls.__name__.lower())
     for position, tensor in enumerate(outputs):
         if type(tensor) is TensorValue:
             is_differentiable = position not in positions and (
                 tensor.meta.dtype.is_floating_point or tensor.meta.dtype.is_complex
             )
             tensor.node = graph.region.call(operator.getitem, node, position)
-            tensor.meta = graph.metas[tensor.node] = graph.fakes.with_grad(
-                tensor.meta, is_differentiable
-            )
+            space.notes["grad_fn", tensor] = started
+            tensor.meta = graph.metas[tensor.node] = graph.fakes.with_grad(tensor.meta, is_differentiable)
     if traced is None and space.length(state):
-        ctx = TensorValue(
-            FunctionCtx, space.step
-        )  # not a tensor, but it leaves the graph as one does
+        ctx = TensorValue(FunctionCtx, space.step)  # not a tensor, but it leaves the graph as one does
         ctx.node = graph.region.call(operator.getitem, node, len(outputs))
         space.add_effect(_fill_context, ctx, state)
 

@@ -20,9 +20,7 @@ from tracer.space.space import Space
 
 
 @indivisible
-def subgraph(
-    function: Callable[..., Any], operands: Any, copies_aliases: bool
-) -> tuple[Any, Any, Any]:
+def subgraph(function: Callable[..., Any], operands: Any, copies_aliases: bool) -> tuple[Any, Any, Any]:
     """Trace `function(*operands)`. Gives the region, the leaves of the result, and its spec."""
     leaves, spec = pytree.tree_flatten(operands)
     inner = _enter(tuple(leaves))
@@ -36,10 +34,7 @@ def subgraph(
 @intrinsic
 def _enter(space: Space, operands: tuple[Value, ...]) -> Value:
     graph = space.graph
-    metas = [
-        graph.meta(each) if type(each) is TensorValue else None
-        for each in map(space.force, operands)
-    ]
+    metas = [graph.meta(each) if type(each) is TensorValue else None for each in map(space.force, operands)]
     graph.enter_region()
     inner = [
         operand if meta is None else graph.new_tensor(graph.region.placeholder(), meta)
@@ -77,18 +72,14 @@ def shared_inputs(
     lifted = list({outer: None for region in regions for outer in region.lifted})
     for region in regions:
         region.order_lifted(lifted)
-    modules = [
-        space.graph.region.attach(r.module(), n) for r, n in zip(regions, names, strict=True)
-    ]
+    modules = [space.graph.region.attach(r.module(), n) for r, n in zip(regions, names, strict=True)]
     return modules, tuple(lifted)
 
 
 def _results(space: Space, node: fx.Node, leaves: Value, inputs: Sequence[fx.Node]) -> Value:
     """`leaves`, with each tensor replaced by an output of `node`."""
     graph = space.graph
-    tracks_grad = torch.is_grad_enabled() and any(
-        graph.metas[n].requires_grad for n in inputs if n in graph.metas
-    )
+    tracks_grad = torch.is_grad_enabled() and any(graph.metas[n].requires_grad for n in inputs if n in graph.metas)
     results: list[Value] = []
     count = 0
     for leaf in map(space.force, space.contents(leaves)):
@@ -103,9 +94,7 @@ def _results(space: Space, node: fx.Node, leaves: Value, inputs: Sequence[fx.Nod
 
 @intrinsic
 def _complain(space: Space, problem: Value) -> None:
-    raise InvalidControlFlow(
-        space.force(problem), "Return the same structure, shapes and dtypes from both."
-    )
+    raise InvalidControlFlow(space.force(problem), "Return the same structure, shapes and dtypes from both.")
 
 
 def _check_alike(expected: Any, found: Any, name: str, subject: str) -> None:
@@ -118,9 +107,7 @@ def _check_alike(expected: Any, found: Any, name: str, subject: str) -> None:
         return
     if pytree.tree_is_leaf(expected) or pytree.tree_is_leaf(found):
         if type(expected) is not type(found) or expected != found:
-            _complain(
-                f"{subject} {name}, from a {type(expected).__name__} to another {type(found).__name__}"
-            )
+            _complain(f"{subject} {name}, from a {type(expected).__name__} to another {type(found).__name__}")
         return
     first, spec = pytree.tree_flatten_with_path(expected, is_leaf=lambda node: node is not expected)
     second, other = pytree.tree_flatten(found, is_leaf=lambda node: node is not found)
@@ -140,12 +127,7 @@ def _cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
         untraceable("the predicate of `cond` has several elements")
     first, leaves, spec = subgraph(_dense(true_fn), tuple(operands), True)
     second, others, other_spec = subgraph(_dense(false_fn), tuple(operands), True)
-    _check_alike(
-        spec.unflatten(leaves),
-        other_spec.unflatten(others),
-        "result",
-        "the false branch of `cond` changes",
-    )
+    _check_alike(spec.unflatten(leaves), other_spec.unflatten(others), "result", "the false branch of `cond` changes")
     return spec.unflatten(_emit_cond(pred, first, second, pytree.tree_leaves(operands), leaves))
 
 
@@ -158,32 +140,21 @@ def _contiguous(tree: Any) -> Any:
 
 
 @intrinsic
-def _emit_cond(
-    space: Space, pred: Value, first: Value, second: Value, operands: Value, leaves: Value
-) -> Value:
+def _emit_cond(space: Space, pred: Value, first: Value, second: Value, operands: Value, leaves: Value) -> Value:
     graph = space.graph
     modules, lifted = shared_inputs(space, (first.data, second.data), ("cond_true", "cond_false"))
     inputs = (*map(graph.node, _tensors(space, operands)), *lifted)
     args = (graph.node(space.force(pred)), *modules, inputs)
-    return _results(
-        space,
-        graph.emit("call_function", torch.ops.higher_order.cond, args, None, "cond"),
-        leaves,
-        inputs,
-    )
+    return _results(space, graph.emit("call_function", torch.ops.higher_order.cond, args, None, "cond"), leaves, inputs)
 
 
 @indivisible
-def _while_loop(
-    cond_fn: Any, body_fn: Any, carried_inputs: Any, additional_inputs: Any = ()
-) -> Any:
+def _while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any, additional_inputs: Any = ()) -> Any:
     carry = _contiguous(tuple(carried_inputs))
     if not pytree.tree_all(torch.is_tensor, carry):
         untraceable("`while_loop` carries something other than tensors")
     test, _, _ = subgraph(lambda *args: cond_fn(*args, *additional_inputs), carry, False)
-    body, leaves, spec = subgraph(
-        _dense(lambda *args: body_fn(*args, *additional_inputs)), carry, True
-    )
+    body, leaves, spec = subgraph(_dense(lambda *args: body_fn(*args, *additional_inputs)), carry, True)
     result = spec.unflatten(leaves)
     next_carry = tuple(result) if type(result) in (list, tuple) else (result,)
     _check_alike(carry, next_carry, "carry", "the body of `while_loop` changes")
@@ -200,21 +171,13 @@ def _emit_loop(space: Space, test: Value, body: Value, carry: Value, leaves: Val
     modules, lifted = shared_inputs(space, (test.data, body.data), ("loop_cond", "loop_body"))
     carried = tuple(map(graph.node, _tensors(space, carry)))
     node = graph.emit(
-        "call_function",
-        torch.ops.higher_order.while_loop,
-        (*modules, carried, lifted),
-        None,
-        "while_loop",
+        "call_function", torch.ops.higher_order.while_loop, (*modules, carried, lifted), None, "while_loop"
     )
     return _results(space, node, leaves, carried + lifted)
 
 
-function_rule("torch._higher_order_ops.cond", "cond")(
-    lambda space, _, *args, **kwargs: space.call(_cond, args, kwargs)
-)
-function_rule("torch._higher_order_ops.cond", "CondOp.__call__")(
-    lambda space, _, op, *args: space.call(_cond, args)
-)
+function_rule("torch._higher_order_ops.cond", "cond")(lambda space, _, *args, **kwargs: space.call(_cond, args, kwargs))
+function_rule("torch._higher_order_ops.cond", "CondOp.__call__")(lambda space, _, op, *args: space.call(_cond, args))
 function_rule("torch._higher_order_ops.while_loop", "while_loop")(
     lambda space, _, *args, **kwargs: space.call(_while_loop, args, kwargs)
 )
@@ -222,22 +185,12 @@ function_rule("torch._higher_order_ops.while_loop", "WhileLoopOp.__call__")(
     lambda space, _, op, *args: space.call(_while_loop, args)
 )
 
-_CHECKPOINT_OPTIONS = (
-    "context_fn",
-    "determinism_check",
-    "debug",
-    "early_stop",
-    "respect_saved_tensors_hooks",
-)
+_CHECKPOINT_OPTIONS = ("context_fn", "determinism_check", "debug", "early_stop", "respect_saved_tensors_hooks")
 
 
 @indivisible
 def checkpoint(
-    function: Any,
-    *args: Any,
-    use_reentrant: Any = None,
-    preserve_rng_state: bool = True,
-    **kwargs: Any,
+    function: Any, *args: Any, use_reentrant: Any = None, preserve_rng_state: bool = True, **kwargs: Any
 ) -> Any:
     if use_reentrant is not False or any(option in kwargs for option in _CHECKPOINT_OPTIONS):
         untraceable("`checkpoint` is captured only with use_reentrant=False and no further options")

@@ -24,13 +24,7 @@ def _graph_break(space: Space, function: Value, /, *args: Value, **kwargs: Value
         raise Unsupported("the code asks for a graph break", "Remove the call to `graph_break`.")
 
 
-@function_rule(
-    "torch._dynamo.decorators",
-    "mark_dynamic",
-    "maybe_mark_dynamic",
-    "mark_static",
-    "mark_static_address",
-)
+@function_rule("torch._dynamo.decorators", "mark_dynamic", "maybe_mark_dynamic", "mark_static", "mark_static_address")
 def _mark(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> None:
     """A mark is about a tensor that enters a graph, so inside one there is nothing to do."""
 
@@ -40,10 +34,7 @@ function_rule("torch._dynamo.mutation_guard", "GenerationTracker.tag")(_mark)
 
 
 @function_rule("torch._dynamo.eval_frame", "DisableContext.__call__.<locals>._fn")
-@function_rule(
-    "torch._dynamo.external_utils",
-    "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper",
-)
+@function_rule("torch._dynamo.external_utils", "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper")
 def _disabled(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     raise Unsupported(
         f"`{space.name_of(function)}` is marked with torch.compiler.disable",
@@ -52,9 +43,7 @@ def _disabled(space: Space, function: Value, /, *args: Value, **kwargs: Value) -
 
 
 @function_rule("torch._compile", "_disable_dynamo.<locals>.inner")
-def _disabled_inside_torch(
-    space: Space, function: Value, /, *args: Value, **kwargs: Value
-) -> Value:
+def _disabled_inside_torch(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     real = space.real_object(function)
     if (real.__module__, real.__name__) == ("torch.utils.checkpoint", "checkpoint"):
         return space.call(control_flow.checkpoint, args, kwargs)
@@ -85,6 +74,4 @@ def _call_once(space: Space, function: Any, args: Any, kwargs: dict[str, Value])
         source = space.source_of(space.force(value))
         return space.real_object(value) if source is None else source.real
 
-    return space.pinned(
-        space.native(function, *map(real, args), **{k: real(v) for k, v in kwargs.items()})
-    )
+    return space.pinned(space.native(function, *map(real, args), **{k: real(v) for k, v in kwargs.items()}))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tracer.errors import Unsupported
+from tracer.errors import Recapture, Unsupported
 from tracer.graph.fakes import Meta
 from tracer.heap.values import MISSING, OUTSIDE, TensorValue, Value
 from tracer.rules.tensors.operations import TensorBase, record
@@ -47,9 +47,7 @@ _field(rulebook.GETTERS, "ndim")(lambda space, tensor, _: len(space.graph.meta(t
 _field(rulebook.GETTERS, "dtype device requires_grad")(
     lambda space, tensor, name: getattr(space.graph.meta(tensor), name)
 )
-_field(rulebook.GETTERS, _FROM_FAKES)(
-    lambda space, tensor, name: record(space, getattr, "getattr", (tensor, name), {})
-)
+_field(rulebook.GETTERS, _FROM_FAKES)(lambda space, tensor, name: record(space, getattr, "getattr", (tensor, name), {}))
 _field(rulebook.GETTERS, "data")(
     lambda space, tensor, _: record(space, torch._C._autograd._get_data_attr, "data", (tensor,), {})  # type: ignore[attr-defined]
 )
@@ -66,7 +64,9 @@ def _autograd_state(space: Space, tensor: TensorValue, name: str) -> Value:
         return True if name == "is_leaf" else None
     if name == "is_leaf" and tensor.base is None and not tensor.meta.is_unique:
         return False
-    raise Unsupported(f"`{name}` of a tensor that the graph computes is read")
+    cause = Unsupported(f"`{name}` of a tensor that the graph computes is read")
+    applied = space.notes.get((name, tensor))  # the autograd.Function that made it must then stay a real one
+    raise cause if applied is None else Recapture(applied, cause)
 
 
 @_field(rulebook.SETTERS, "grad")

@@ -22,16 +22,8 @@ from tracer.space.rulebook import DECLINED, family, function_rule, rule
 from tracer.space.space import Space
 
 TensorBase = torch._C.TensorBase
-_NAMESPACES = (
-    torch._C._VariableFunctions,
-    torch._C._nn,
-    torch._C._fft,
-    torch._C._linalg,
-    torch._C._special,
-)  # type: ignore[attr-defined]
-_READS_VALUES = frozenset(
-    "item tolist numpy __bool__ __int__ __float__ __index__ __complex__".split()
-)
+_NAMESPACES = (torch._C._VariableFunctions, torch._C._nn, torch._C._fft, torch._C._linalg, torch._C._special)  # type: ignore[attr-defined]
+_READS_VALUES = frozenset("item tolist numpy __bool__ __int__ __float__ __index__ __complex__".split())
 _CHANGES_STORAGE = frozenset(
     "set_ resize_ resize_as_ as_subclass detach_ share_memory_ record_stream pin_memory".split()
 )
@@ -43,9 +35,7 @@ _BINARY_METHODS = frozenset(
 )
 
 
-def record(
-    space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]
-) -> Value:
+def record(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     """Add one operation to the graph. If `target` is None, it is the method `name`."""
     if kwargs or Sym in map(type, map(space.force, args)) or name.startswith("_foreach"):
         rewritten = scalars.rewrite(space, target, name, args, kwargs)
@@ -105,11 +95,7 @@ def _rule_for_method(name: str) -> rulebook.Rule | None:
     def binary(space: Space, tensor: Value, other: Value) -> Value:
         cls = space.type_of(other)
         is_operand = issubclass(cls, (int, float, complex, torch.Tensor))
-        if (
-            is_operand
-            or space.lookup(cls, "__array__") is not MISSING
-            or _overrides_torch(space, cls)
-        ):
+        if is_operand or space.lookup(cls, "__array__") is not MISSING or _overrides_torch(space, cls):
             return call(space, tensor, other)
         return NotImplemented
 
@@ -134,35 +120,23 @@ def _torch_operations(real: Any) -> rulebook.Rule | None:
 def _assume_valid(space: Space, tensor: Value) -> Value:
     """Torch asks `_is_all_true` only to validate. If that fails, plain Python raises its error."""
     tensor = space.force(tensor)
-    if (
-        type(tensor) is not TensorValue
-        or tensor.source
-        or tensor.node.target is not torch._is_all_true
-    ):
+    if type(tensor) is not TensorValue or tensor.source or tensor.node.target is not torch._is_all_true:
         return DECLINED
-    if (
-        tensor.meta.device.type != "cpu" or tensor.meta.is_unique
-    ):  # a failed assertion ruins a GPU's context
+    if tensor.meta.device.type != "cpu" or tensor.meta.is_unique:  # a failed assertion ruins a GPU's context
         return DECLINED
     record(space, torch._assert_async, "_assert_async", (tensor, "a validation failed"), {})
     return True
 
 
 @function_rule("torch._library.custom_ops", "CustomOpDef.__call__")
-def _call_custom_op(
-    space: Space, function: Value, definition: Value, /, *args: Value, **kwargs: Value
-) -> Value:
+def _call_custom_op(space: Space, function: Value, definition: Value, /, *args: Value, **kwargs: Value) -> Value:
     return space.call(space.call(getattr, (definition, "_opoverload")), args, kwargs)
 
 
 def _apply_operator(space: Space, function: Any, left: Value, right: Value) -> Value:
     """An operator on a tensor and a tensor or a number, as one node."""
     is_forward = type(left) is TensorValue
-    if (
-        type(left) not in _OPERANDS
-        or type(right) not in _OPERANDS
-        or not (is_forward or function in _COMMUTING)
-    ):
+    if type(left) not in _OPERANDS or type(right) not in _OPERANDS or not (is_forward or function in _COMMUTING):
         return DECLINED
     if not is_forward:
         left, right = right, left
@@ -173,11 +147,7 @@ def _apply_operator(space: Space, function: Any, left: Value, right: Value) -> V
         space.notes[key] = is_in_c or (
             method is not MISSING and method.source.real.__globals__["__name__"] == "torch._tensor"
         )
-    return (
-        record(space, function, function.__name__, (left, right), {})
-        if space.notes[key]
-        else DECLINED
-    )
+    return record(space, function, function.__name__, (left, right), {}) if space.notes[key] else DECLINED
 
 
 _COMMUTING = frozenset({operator.add, operator.mul})
@@ -211,33 +181,17 @@ def _any_has_torch_function(space: Space, values: Value) -> Value:
 def _legacy_constructor(dtype: torch.dtype | None, space: Space, data: Value) -> Value:
     if space.type_of(data) is not list:
         return DECLINED
-    return record(
-        space, torch.tensor, "tensor", (data,), {"dtype": dtype or torch.get_default_dtype()}
-    )
+    return record(space, torch.tensor, "tensor", (data,), {"dtype": dtype or torch.get_default_dtype()})
 
 
-for _cls in (
-    torch.Tensor,
-    torch.FloatTensor,
-    torch.DoubleTensor,
-    torch.LongTensor,
-    torch.IntTensor,
-    torch.BoolTensor,
-):
+for _cls in (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor):
     rule(_cls)(functools.partial(_legacy_constructor, None if _cls is torch.Tensor else _cls.dtype))  # type: ignore[arg-type]
 
-function_rule(
-    "torch._tensor",
-    "Tensor.__repr__",
-    "Tensor.__format__",
-    "Tensor.__array__",
-    "Tensor.__contains__",
-)(_refuse("Python reads the values in a tensor", "Return the tensor, and read it outside."))
+function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__", "Tensor.__contains__")(
+    _refuse("Python reads the values in a tensor", "Return the tensor, and read it outside.")
+)
 function_rule("torch._tensor", "Tensor.backward")(
-    _refuse(
-        "`backward` is called",
-        "Return the loss and call `backward` outside, or use torch.func.grad.",
-    )
+    _refuse("`backward` is called", "Return the loss and call `backward` outside, or use torch.func.grad.")
 )
 rule(*filter(None, [getattr(torch._C, "_is_fake_tensor", None)]))(
     lambda space, tensor: False if type(space.force(tensor)) is TensorValue else DECLINED
@@ -252,9 +206,7 @@ def _deep_copy(space: Space, function: Value, tensor: Value, memo: Value) -> Val
     """A deep copy keeps attributes, gradients and shared memory, so only the plainest is a clone."""
     tensor = space.force(tensor)
     if type(tensor) is TensorValue and not space.graph.meta(tensor).requires_grad:
-        is_alone = (
-            tensor.base is None and not tensor.views and not space.length(space.attrs(tensor))
-        )
+        is_alone = tensor.base is None and not tensor.views and not space.length(space.attrs(tensor))
         has_no_grad = tensor.source is None or space.force(space.member(tensor, "grad")) is None
         if (
             is_alone
@@ -263,14 +215,10 @@ def _deep_copy(space: Space, function: Value, tensor: Value, memo: Value) -> Val
             and space.graph.inputs.expect_unshared(tensor)
         ):
             return record(space, None, "clone", (tensor,), {})
-    raise Unsupported(
-        "a tensor with a gradient, attributes or views is deep-copied", "Use `clone`."
-    )
+    raise Unsupported("a tensor with a gradient, attributes or views is deep-copied", "Use `clone`.")
 
 
-@function_rule(
-    "torch._ops", "_Ops.__getattr__", "_OpNamespace.__getattr__", "OpOverloadPacket.__getattr__"
-)
+@function_rule("torch._ops", "_Ops.__getattr__", "_OpNamespace.__getattr__", "OpOverloadPacket.__getattr__")
 def _load_operator(space: Space, function: Value, owner: Value, name: Value) -> Value:
     """Torch looks an operator up once, and then keeps it as an attribute."""
     space.native(getattr, space.force(owner), space.force(name))

@@ -17,9 +17,7 @@ from tracer.space.space import Space
 _ELEMENTWISE = frozenset(
     "add sub rsub mul div truediv true_divide pow eq ne lt le gt ge iadd isub imul itruediv radd rmul".split()
 )
-_TAKES_TENSOR_OF_SAME_DTYPE = frozenset(
-    "lerp clamp clip clamp_min clamp_max masked_fill fill".split()
-)
+_TAKES_TENSOR_OF_SAME_DTYPE = frozenset("lerp clamp clip clamp_min clamp_max masked_fill fill".split())
 
 
 def _is_changing_float(value: Value) -> bool:
@@ -33,15 +31,11 @@ def _is_not_a_constant(space: Space, value: Value) -> bool:
     return _is_changing_float(value)
 
 
-def rewrite(
-    space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]
-) -> Value:
+def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     """The result of an operation that is given such a float, or DECLINED."""
     factor = space.force(kwargs.get("alpha", kwargs.get("value")))
     scales = type(factor) is TensorValue or _is_changing_float(factor)
-    if not scales and not any(
-        _is_not_a_constant(space, each) for each in (*args, *kwargs.values())
-    ):
+    if not scales and not any(_is_not_a_constant(space, each) for each in (*args, *kwargs.values())):
         return DECLINED
     original = getattr(torch._C.TensorBase, name) if target is None else target
     base = name.strip("_")
@@ -58,9 +52,7 @@ def rewrite(
         and _is_changing_float(args[0])
         and set(kwargs) <= {"dtype", "device"}
     ):
-        return space.call(
-            _as_tensor, (space.graph.number_as_tensor(args[0], torch.float64),), kwargs
-        )
+        return space.call(_as_tensor, (space.graph.number_as_tensor(args[0], torch.float64),), kwargs)
     if base in ("full", "full_like", "new_full") and _is_changing_float(args[-1]):
         return space.call(_filled, (original, *args), kwargs)
     tensor = args[0] if args else None
@@ -79,7 +71,7 @@ def rewrite(
         return space.graph.number_as_tensor(value, dtype) if _is_changing_float(value) else value
 
     keywords = {key: convert(value) for key, value in kwargs.items()}
-    return space.graph.call(target, name, [*map(convert, args)], keywords)
+    return space.call(original, [*map(convert, args)], keywords)
 
 
 def _dtype_for(name: str, dtype: torch.dtype, rank: int) -> torch.dtype | None:
@@ -110,9 +102,7 @@ def _with_alpha(operation: Callable[..., Any], tensor: Any, other: Any, alpha: A
     return operation(tensor, other * alpha)
 
 
-def _with_value(
-    in_place: bool, divides: bool, tensor: Any, first: Any, second: Any, value: Any
-) -> Any:
+def _with_value(in_place: bool, divides: bool, tensor: Any, first: Any, second: Any, value: Any) -> Any:
     term = first * value / second if divides else first * value * second
     return tensor.add_(term) if in_place else tensor + term
 

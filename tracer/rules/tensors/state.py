@@ -129,9 +129,7 @@ def _nest(space: Space, change: int) -> int:
 def _commit_nesting(space: Space) -> None:
     change = space.notes[autocast_depth] - autocast_depth()
     for _ in range(abs(change)):
-        space.add_effect(
-            torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting
-        )
+        space.add_effect(torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)
 
 
 @rule(torch.clear_autocast_cache)

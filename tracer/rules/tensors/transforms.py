@@ -41,9 +41,7 @@ def _close(space: Space, leave: Any, *args: Any) -> Value:
 
 
 def _transform(name: str) -> None:
-    enter, leave = (
-        getattr(_functorch, f"_{name}_{way}_nesting") for way in ("increment", "decrement")
-    )
+    enter, leave = (getattr(_functorch, f"_{name}_{way}_nesting") for way in ("increment", "decrement"))
     rule(enter)(lambda space, *args: _open(space, enter, args, lambda _: leave(), wraps=True)[0])
     rule(leave)(lambda space: _close(space, leave))
 
@@ -78,9 +76,7 @@ def _use_dual(space: Space, /, *args: Value, **kwargs: Value) -> Value:
 @function_rule("torch.autograd.grad_mode", "inference_mode.__enter__")
 def _enter_inference_mode(space: Space, function: Value, manager: Value) -> Value:
     mode = space.call(getattr, (manager, "mode"))
-    _, node = _open(
-        space, grad_mode._enter_inference_mode, (mode,), grad_mode._exit_inference_mode, wraps=False
-    )
+    _, node = _open(space, grad_mode._enter_inference_mode, (mode,), grad_mode._exit_inference_mode, wraps=False)
     space.notes[grad_mode, space.force(manager)] = node
     return None
 
@@ -94,22 +90,16 @@ def _exit_inference_mode(space: Space, function: Value, manager: Value, *error: 
 
 
 @function_rule("torch.autograd", "grad")
-def _grad(
-    space: Space, function: Value, outputs: Value, inputs: Value, /, *args: Value, **kwargs: Value
-) -> Value:
+def _grad(space: Space, function: Value, outputs: Value, inputs: Value, /, *args: Value, **kwargs: Value) -> Value:
     inputs = space.force(inputs)
     tensors = [inputs] if type(inputs) is TensorValue else map(space.force, space.contents(inputs))
     if not all(type(each) is TensorValue and each.meta and each.meta.is_unique for each in tensors):
-        raise Unsupported(
-            "`torch.autograd.grad` is called outside a transform", "Use torch.func.grad."
-        )
+        raise Unsupported("`torch.autograd.grad` is called outside a transform", "Use torch.func.grad.")
     return record(space, space.real_object(function), "grad", (outputs, inputs, *args), kwargs)
 
 
 @function_rule("torch._functorch.vmap", "doesnt_support_saved_tensors_hooks.<locals>.fn")
-def _without_saved_tensor_hooks(
-    space: Space, function: Value, /, *args: Value, **kwargs: Value
-) -> Value:
+def _without_saved_tensor_hooks(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     hooks = probe(space, torch._C._autograd._top_saved_tensors_default_hooks, (False,), {})
     if space.force(hooks) is not None:
         return DECLINED
@@ -128,9 +118,5 @@ def _nothing_to_do() -> Iterator[None]:
 
 
 # Neither compiled autograd nor torch.export is tracing, since no mode of theirs is active.
-function_rule("torch._dynamo.compiled_autograd", "_disable")(
-    lambda space, _: space.call(_nothing_to_do, ())
-)
-function_rule("torch._export.utils", "_maybe_find_pre_dispatch_tf_mode_for_export")(
-    lambda space, _: None
-)
+function_rule("torch._dynamo.compiled_autograd", "_disable")(lambda space, _: space.call(_nothing_to_do, ()))
+function_rule("torch._export.utils", "_maybe_find_pre_dispatch_tf_mode_for_export")(lambda space, _: None)
