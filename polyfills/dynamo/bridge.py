@@ -21,6 +21,7 @@ from torch._dynamo.variables import (
     UserMethodVariable,
 )
 from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
+from torch.utils._cxx_pytree import LeafSpec
 
 from polyfills import registry, stdlib
 from polyfills.dynamo import dict_order, messages, primitives, repairs, specs, structure, tables
@@ -107,6 +108,8 @@ def _add_variables(edits: Edits) -> None:
         edits.set_item(by_type, operator.methodcaller, repairs.wrap_method_caller)
         edits.set_item(by_type, repairs.Partial, repairs.wrap_partial)
     edits.set_item(VariableBuilder._id_dispatch(), id(repairs.Partial), repairs.wrap_partial_class)
+    if torch.__version__.startswith("2.14"):
+        edits.set_item(VariableBuilder._id_dispatch(), id(LeafSpec), repairs.refuse_leaf_spec)
     for member in vars(PyTreeSpec).values():
         if type(member) is _PYBIND_METHOD and registry.lookup(member):
             edits.set_item(VariableBuilder._id_dispatch(), id(member), tables.wrap_unbound_method)

@@ -33,6 +33,10 @@ def wrap_deque(builder: VariableBuilder, value: deque[Any]) -> Variable:
     return cast(Variable, variable)
 
 
+def refuse_leaf_spec(builder: VariableBuilder, cls: type) -> Variable:
+    refuse("torch 2.14 skips the `__instancecheck__` of LeafSpec; call `spec.is_leaf()` instead")
+
+
 class MethodCallerVariable(UserDefinedObjectVariable):
     """`register_pytree_node_class` registers an `operator.methodcaller` as the flatten function."""
 

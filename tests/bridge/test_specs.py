@@ -5,6 +5,7 @@ import copy
 import optree
 import pytest
 import torch
+from torch.utils._cxx_pytree import LeafSpec
 
 from tests.bridge.harness import NAMESPACE, Box, Checked, assert_refused, register_box, t
 
@@ -105,3 +106,8 @@ def test_tree_unflatten_takes_either_order():
     f = torch.compile(lambda x, s: optree.tree_unflatten([-x], s), backend="eager", fullgraph=True)
     x = t()
     assert torch.equal(f(x, structure({"a": 0}))["a"], -x)
+
+
+def test_a_leaf_spec_is_an_instance_of_torchs_class_for_it():
+    f = Checked(lambda spec: isinstance(spec, LeafSpec), fullgraph=torch.__version__ >= "2.15")
+    assert f(structure(0)) and not f(structure([0]))
