@@ -18,11 +18,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.write and (options.k or options.quick):
         parser.error("--write takes a whole run, without -k or --quick")
-    jobs = {
-        job.name: job
-        for job in suite.jobs()
-        if options.k in job.name and not (options.quick and job.is_slow)
-    }
+    jobs = {job.name: job for job in suite.jobs() if options.k in job.name and not (options.quick and job.is_slow)}
     if not jobs:
         parser.error(f"no job has {options.k!r} in its name")
 

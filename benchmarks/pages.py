@@ -23,9 +23,7 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     def __rich__(self) -> rich.table.Table:
-        table = rich.table.Table(
-            *self.header, title=self.title, title_justify="left", box=rich.box.SIMPLE_HEAD
-        )
+        table = rich.table.Table(*self.header, title=self.title, title_justify="left", box=rich.box.SIMPLE_HEAD)
         for row in self.rows:
             cells = [Text(cell) for cell in row]
             for cell in cells:

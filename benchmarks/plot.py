@@ -10,9 +10,7 @@ from benchmarks.results import Row, by_measure, mean_ratio
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:
-    groups = by_measure(
-        row for row in rows if row.ratio is not None and row.measure.columns[0] == "polytrace"
-    )
+    groups = by_measure(row for row in rows if row.ratio is not None and row.measure.columns[0] == "polytrace")
     figure = Figure(figsize=(9, 1.5 + 0.36 * len(groups)), layout="constrained")
     axes = figure.subplots()
     for line, (measure, group) in enumerate(groups.items()):
@@ -23,14 +21,7 @@ def draw(rows: Sequence[Row], path: Path) -> None:
             ("geometric mean", [mean], "D", 42, "#12395f"),
         ]
         for label, ratios, marker, area, color in marks:
-            axes.scatter(
-                ratios,
-                [line] * len(ratios),
-                area,
-                color,
-                marker=marker,
-                label=None if line else label,
-            )
+            axes.scatter(ratios, [line] * len(ratios), area, color, marker=marker, label=None if line else label)
         axes.text(1.01, line, f"{mean:.1f}x", va="center", transform=axes.get_yaxis_transform())
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")

@@ -53,12 +53,7 @@ class Standing:
 
 
 def race(
-    program: Program,
-    contenders: Sequence[Contender],
-    effort: Effort,
-    *,
-    inductor: bool = False,
-    memory: bool = False,
+    program: Program, contenders: Sequence[Contender], effort: Effort, *, inductor: bool = False, memory: bool = False
 ) -> list[Standing]:
     """Only one child runs at a time, and they take turns, so that noise falls on all alike."""
     prepare_parent(inductor)

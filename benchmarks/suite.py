@@ -9,16 +9,7 @@ from typing import NamedTuple
 from benchmarks.programs import PROGRAMS, Kind, Program, models
 from benchmarks.races import Effort, Standing, race
 from benchmarks.results import Measure, Row
-from benchmarks.trials import (
-    BRIDGE,
-    CAPTURE,
-    EXPLAIN,
-    OURS,
-    TORCH,
-    TORCH_EXPLAIN,
-    Contender,
-    timings,
-)
+from benchmarks.trials import BRIDGE, CAPTURE, EXPLAIN, OURS, TORCH, TORCH_EXPLAIN, Contender, timings
 
 _ONCE = Effort(captures=1, batches=0)
 _MAX_GROWTH = 12
@@ -137,23 +128,14 @@ def jobs() -> Iterator[Job]:
     """Inductor's come last, because every child after them would inherit its imports."""
 
     def each(
-        prefix: str,
-        run: Callable[[Program, Effort], Iterator[Row]],
-        *programs: Program | str,
-        is_slow: bool = False,
+        prefix: str, run: Callable[[Program, Effort], Iterator[Row]], *programs: Program | str, is_slow: bool = False
     ) -> Iterator[Job]:
         for given in programs:
             program = PROGRAMS[given] if isinstance(given, str) else given
             is_smallest = all(
-                other.size >= program.size
-                for other in PROGRAMS.values()
-                if other.family == program.family
+                other.size >= program.size for other in PROGRAMS.values() if other.family == program.family
             )
-            yield Job(
-                f"{prefix}:{program.name}",
-                functools.partial(run, program),
-                is_slow or not is_smallest,
-            )
+            yield Job(f"{prefix}:{program.name}", functools.partial(run, program), is_slow or not is_smallest)
 
     sample = ("optree.map/10", "optree.map/100", "transformer/12")
     yield from each("compile", _compile, *PROGRAMS.values())

@@ -82,9 +82,7 @@ def prepare_parent(inductor: bool) -> None:
     atexit.register(gc.unfreeze)  # extension modules report frozen objects as leaks
 
 
-def trial(
-    contender: Contender, program: Program, *, inductor: bool = False, memory: bool = False
-) -> Iterator[Any]:
+def trial(contender: Contender, program: Program, *, inductor: bool = False, memory: bool = False) -> Iterator[Any]:
     """Yield the `FirstRound`, then without end the seconds of one later call, freshly timed."""
     replay = Replay()
     case = program.build()
@@ -132,9 +130,7 @@ def timings(function: Function, calls: list[tuple[Any, ...]]) -> Iterator[float]
 
 
 def _check(results: Any, expected: Any) -> None:
-    (leaves, structure), (expected_leaves, expected_structure) = map(
-        tree_flatten, (results, expected)
-    )
+    (leaves, structure), (expected_leaves, expected_structure) = map(tree_flatten, (results, expected))
     if structure != expected_structure:
         raise ChildFailure("wrong", "the result's structure is not plain Python's")
     for leaf, wanted in zip(leaves, expected_leaves, strict=True):

@@ -26,10 +26,7 @@ def main() -> None:
 
     def generate() -> torch.Tensor:
         return model.generate(
-            **prompt,
-            max_new_tokens=options.tokens,
-            do_sample=False,
-            pad_token_id=tokenizer.eos_token_id,
+            **prompt, max_new_tokens=options.tokens, do_sample=False, pad_token_id=tokenizer.eos_token_id
         )[0]
 
     plain = generate()

@@ -51,9 +51,7 @@ def loss_of(params: Tree, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return (x @ params["head"]["weight"] + params["head"]["bias"] - y).square().mean()
 
 
-def train(
-    update: Update, params: Tree, x: torch.Tensor, y: torch.Tensor
-) -> tuple[Tree, list[float]]:
+def train(update: Update, params: Tree, x: torch.Tensor, y: torch.Tensor) -> tuple[Tree, list[float]]:
     state = initial_state(params)
     losses = []
     for _ in range(STEPS):

@@ -7,13 +7,7 @@ import importlib
 from types import ModuleType
 
 from polyfills.dynamo import install_into_dynamo
-from polyfills.registry import (
-    Substitution,
-    lookup,
-    scoped_substitutions,
-    substitute_in_graph,
-    substitutions,
-)
+from polyfills.registry import Substitution, lookup, scoped_substitutions, substitute_in_graph, substitutions
 from polyfills.verification import Keywords, verify
 
 __all__ = [

@@ -20,7 +20,4 @@ def unflatten_in_either_order(treespec: Any, leaves: Any) -> Any:
         return treespec.unflatten(leaves)
     if is_treespec(leaves):
         return leaves.unflatten(treespec)
-    raise TypeError(
-        f"Expected a PyTreeSpec and its leaves, in either order, "
-        f"got {type(treespec)} and {type(leaves)}."
-    )
+    raise TypeError(f"Expected a PyTreeSpec and its leaves, in either order, got {type(treespec)} and {type(leaves)}.")

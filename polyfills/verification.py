@@ -206,9 +206,7 @@ class _Snapshot:
             kind = type(value)
             if kind in (float, complex):
                 tokens.append((kind, repr(value)))  # tells -0.0 from 0.0, and lets nan equal nan
-            elif kind in (type(None), bool, int, str, bytes) or isinstance(
-                value, type | ModuleType
-            ):
+            elif kind in (type(None), bool, int, str, bytes) or isinstance(value, type | ModuleType):
                 tokens.append((kind, value))
             elif id(value) in self._seen:
                 tokens.append(("alias", self.number_of(value)))

@@ -73,9 +73,7 @@ class Environment:
         self.python("-m", "pip", "install", "--no-deps", "--ignore-installed", requirement)
 
     def check_main_job(self):
-        origins = self.python(
-            "-c", "import polyfills, tracer; print(polyfills.__file__, tracer.__file__, sep='\\n')"
-        )
+        origins = self.python("-c", "import polyfills, tracer; print(polyfills.__file__, tracer.__file__, sep='\\n')")
         assert [Path(line).parents[1] for line in origins.splitlines()] == [self.packages] * 2
         output = self.python(shutil.copy(ROOT / "examples/train_adam.py", self.directory))
         assert "on inductor" in output

@@ -19,17 +19,13 @@ from tracer.runtime.observation import observing
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     """Takes `--html` from anywhere before a `--`, and leaves all else to the script."""
     own = argparse.ArgumentParser("python -m tracer explain", add_help=False, allow_abbrev=False)
-    own.add_argument(
-        "--html", metavar="FILE", type=Path, help="also write the report as a web page"
-    )
+    own.add_argument("--html", metavar="FILE", type=Path, help="also write the report as a web page")
     parser = argparse.ArgumentParser("python -m tracer")
     command = parser.add_subparsers(dest="command", required=True).add_parser(
         "explain", parents=[own], help="run a script, and report on each function that it compiled"
     )
     command.add_argument("script")
-    command.add_argument(
-        "args", nargs=argparse.REMAINDER, help="for the script, as is all after --"
-    )
+    command.add_argument("args", nargs=argparse.REMAINDER, help="for the script, as is all after --")
 
     end = argv.index("--") if "--" in argv else len(argv)
     taken, rest = own.parse_known_args(argv[:end])

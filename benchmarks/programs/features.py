@@ -58,9 +58,7 @@ def _perceptron(depth: int) -> nn.Sequential:
 def symbolic_sizes(depth: int) -> Case:
     """Twelve batch sizes: one static capture, then one symbolic."""
     model = _perceptron(depth)
-    return Case(
-        lambda x: model(x).sum(0) / x.shape[0], [(torch.randn(n, 8),) for n in range(2, 14)]
-    )
+    return Case(lambda x: model(x).sum(0) / x.shape[0], [(torch.randn(n, 8),) for n in range(2, 14)])
 
 
 @program("module_hooks", Kind.FEATURE, 2, 20)

@@ -43,16 +43,11 @@ def _flatten_layer(layer: Layer) -> tuple[Any, str]:
 
 
 python_pytree.register_pytree_node(Layer, _flatten_layer, lambda parts, name: Layer(*parts, name))
-optree.register_pytree_node(
-    Layer, _flatten_layer, lambda name, parts: Layer(*parts, name), namespace=NAMESPACE
-)
+optree.register_pytree_node(Layer, _flatten_layer, lambda name, parts: Layer(*parts, name), namespace=NAMESPACE)
 
 
 def parameters(size: int) -> dict[str, Any]:
-    return {
-        f"layer{index}": {"weight": torch.randn(4, 4), "bias": torch.randn(4)}
-        for index in range(size // 2)
-    }
+    return {f"layer{index}": {"weight": torch.randn(4, 4), "bias": torch.randn(4)} for index in range(size // 2)}
 
 
 def rates_by_layer(size: int) -> dict[str, float]:
@@ -87,9 +82,7 @@ def _over(
     """List a function as a program that takes one tree from each maker."""
 
     def register(function: Function) -> Function:
-        program(family, Kind.PYTREE, *sizes)(
-            lambda size: Case(function, [tuple(make(size) for make in makers)])
-        )
+        program(family, Kind.PYTREE, *sizes)(lambda size: Case(function, [tuple(make(size) for make in makers)]))
         return function
 
     return register
@@ -119,9 +112,7 @@ def _shared_by_engines(name: str, engine: ModuleType, **namespace: str) -> None:
     def adam(params: Any, grads: Any, state: Moments) -> Any:
         mean = engine.tree_map(lambda m, g: 0.9 * m + 0.1 * g, state.mean, grads)
         variance = engine.tree_map(lambda v, g: 0.999 * v + 0.001 * g * g, state.variance, grads)
-        params = engine.tree_map(
-            lambda p, m, v: p - 1e-3 * m / (v.sqrt() + 1e-8), params, mean, variance
-        )
+        params = engine.tree_map(lambda p, m, v: p - 1e-3 * m / (v.sqrt() + 1e-8), params, mean, variance)
         return params, Moments(mean, variance)
 
     def moments(size: int) -> Moments:
@@ -158,9 +149,7 @@ def optree_decay(tree: Any) -> Any:
 
 @_over("torch_pytree.paths", parameters)
 def torch_decay(tree: Any) -> Any:
-    return python_pytree.tree_map_with_path(
-        lambda path, x: x * (0.9 if path[-1].key == "weight" else 1), tree
-    )
+    return python_pytree.tree_map_with_path(lambda path, x: x * (0.9 if path[-1].key == "weight" else 1), tree)
 
 
 @_over("optree.accessors", parameters, parameters)

@@ -38,9 +38,7 @@ def _cell(outcome: Outcome) -> str:
 
 
 def _tally(results: list[list[Outcome]]) -> str:
-    counts = (
-        collections.Counter(each.verdict for each in mode) for mode in zip(*results, strict=True)
-    )
+    counts = (collections.Counter(each.verdict for each in mode) for mode in zip(*results, strict=True))
     return (
         f"Of {len(results)} architectures: "
         + "; ".join(

@@ -91,9 +91,7 @@ _TIMM: dict[str, dict[str, Any]] = {
     "poolformer_s12": {},
     "regnety_002": {},
     "resnet10t": dict(channels=(8, 16, 32, 64)),
-    "swin_tiny_patch4_window7_224": dict(
-        img_size=64, embed_dim=8, depths=(2, 2), num_heads=(2, 2), window_size=4
-    ),
+    "swin_tiny_patch4_window7_224": dict(img_size=64, embed_dim=8, depths=(2, 2), num_heads=(2, 2), window_size=4),
     "test_efficientnet": {},
     "test_nfnet": {},
     "vit_tiny_patch16_224": _SMALL_VIT,

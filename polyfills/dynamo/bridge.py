@@ -135,9 +135,7 @@ def _hook_inlining(edits: Edits, mirror: _RegistryMirror) -> None:
     """Dynamo inlines every function, method and polyfill through one method. Step in there."""
     stock_inline = Translator.inline_user_function_return
 
-    def inline(
-        tx: Translator, fn: Any, args: list[Variable], kwargs: Keywords, *rest: Any, **options: Any
-    ) -> Any:
+    def inline(tx: Translator, fn: Any, args: list[Variable], kwargs: Keywords, *rest: Any, **options: Any) -> Any:
         if isinstance(fn, UserFunctionVariable | UserMethodVariable):
             function = fn.get_function()
             if substitution := mirror.find(function):
@@ -159,11 +157,7 @@ def _hook_c_methods(edits: Edits, mirror: _RegistryMirror) -> None:
     stock_call_method = UserDefinedObjectVariable.call_method
 
     def call_method(
-        self: UserDefinedObjectVariable,
-        tx: Translator,
-        name: str,
-        args: list[Variable],
-        kwargs: Keywords,
+        self: UserDefinedObjectVariable, tx: Translator, name: str, args: list[Variable], kwargs: Keywords
     ) -> Variable:
         method = inspect.getattr_static(self.value_type, name, None)
         # pybind11's wrapper for a method is the one kind that Dynamo does not look up.

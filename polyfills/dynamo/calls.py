@@ -8,24 +8,12 @@ from optree import PyTreeSpec
 from torch._dynamo.variables import UserFunctionVariable
 
 from polyfills.dynamo.stand_ins import StandInVariable
-from polyfills.dynamo.values import (
-    Keywords,
-    NotStatic,
-    Translator,
-    Variable,
-    constant,
-    pin,
-    pinned,
-    type_of,
-    wrap,
-)
+from polyfills.dynamo.values import Keywords, NotStatic, Translator, Variable, constant, pin, pinned, type_of, wrap
 from polyfills.optree_c import inspecting
 from polyfills.registry import Substitution
 
 
-def call_substitution(
-    tx: Translator, substitution: Substitution, args: list[Variable], kwargs: Keywords
-) -> Variable:
+def call_substitution(tx: Translator, substitution: Substitution, args: list[Variable], kwargs: Keywords) -> Variable:
     if substitution.can_constant_fold_through:
         with contextlib.suppress(NotStatic):
             return _fold(tx, substitution, args, kwargs)
@@ -40,9 +28,7 @@ def call_substitution(
     return result
 
 
-def _fold(
-    tx: Translator, substitution: Substitution, args: list[Variable], kwargs: Keywords
-) -> Variable:
+def _fold(tx: Translator, substitution: Substitution, args: list[Variable], kwargs: Keywords) -> Variable:
     # The methods that inspect a spec hand its keys and metadata on, and never look into them.
     allows_holes = getattr(substitution.traceable, "__module__", None) == inspecting.__name__
 

@@ -83,9 +83,7 @@ def _dict_insertion_ordered(tx: Translator, mode: Variable, /, *, namespace: Var
 
 
 def _is_dict_insertion_ordered(
-    tx: Translator,
-    namespace: Variable | None = None,
-    inherit_global_namespace: Variable | None = None,
+    tx: Translator, namespace: Variable | None = None, inherit_global_namespace: Variable | None = None
 ) -> Variable:
     name = "" if namespace is None else constant(namespace)
     inherits = True if inherit_global_namespace is None else constant(inherit_global_namespace)

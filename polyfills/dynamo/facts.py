@@ -28,9 +28,7 @@ def observe(output: OutputGraph, probe: Callable[..., _Answer], *args: object) -
     return answers[key]
 
 
-def _still_answers(
-    probe: Callable[..., object], args: tuple[object, ...], answer: object, _frame: object
-) -> bool:
+def _still_answers(probe: Callable[..., object], args: tuple[object, ...], answer: object, _frame: object) -> bool:
     return probe(*args) is answer
 
 
@@ -39,8 +37,6 @@ def require(output: OutputGraph, source: Source, check: Callable[[Any], bool], t
     output.guards.add(Guard(source, functools.partial(_polyfill_fact, check=check, text=text)))
 
 
-def _polyfill_fact(
-    builder: GuardBuilder, guard: Guard, check: Callable[[Any], bool], text: str
-) -> None:
+def _polyfill_fact(builder: GuardBuilder, guard: Guard, check: Callable[[Any], bool], text: str) -> None:
     manager = builder.get_guard_manager(guard) if guard.name else builder.guard_manager.root
     manager.add_lambda_guard(check, [text], guard.user_stack)

@@ -117,9 +117,7 @@ def check_disguise(tx: Translator, believed: type, source: Source | None, namesp
                 refuse(f"Dynamo takes a {actual.__name__} in this pytree for a {believed.__name__}")
 
 
-def _kind_of(
-    tx: Translator, cls: Variable, none_is_leaf: Variable, namespace: Variable
-) -> Variable:
+def _kind_of(tx: Translator, cls: Variable, none_is_leaf: Variable, namespace: Variable) -> Variable:
     check_disguise(tx, constant(cls), cls.source, constant(namespace))
     return wrap(tx, kind_of(tx, constant(cls), constant(none_is_leaf), constant(namespace)))
 
@@ -129,9 +127,7 @@ def _registration_of(tx: Translator, cls: Variable, namespace: Variable) -> Vari
     return wrap(tx, None) if entry is None else pinned(tx, entry)
 
 
-def _registry_get(
-    tx: Translator, cls: Variable, /, *, namespace: Variable | None = None
-) -> Variable:
+def _registry_get(tx: Translator, cls: Variable, /, *, namespace: Variable | None = None) -> Variable:
     """Traced, this would copy the whole registry into variables."""
     name = "" if namespace is None else constant(namespace)
     if not issubclass(type_of(cls), type) or type(name) is not str or dict_order.is_overridden(tx):

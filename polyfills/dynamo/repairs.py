@@ -12,10 +12,7 @@ from torch._dynamo.codegen import PyCodegen
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 from torch._dynamo.utils import unpack_iterable
-from torch._dynamo.variables import (
-    UserDefinedClassVariable,
-    UserDefinedObjectVariable,
-)
+from torch._dynamo.variables import UserDefinedClassVariable, UserDefinedObjectVariable
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.functions import FunctoolsPartialVariable
 
@@ -42,12 +39,7 @@ class MethodCallerVariable(UserDefinedObjectVariable):
 
     def call_function(self, tx: Translator, args: list[Variable], kwargs: Keywords) -> Variable:
         recipe: Any = self.value.__reduce__()
-        if (
-            recipe[0] is not operator.methodcaller
-            or len(recipe[1]) != 1
-            or len(args) != 1
-            or kwargs
-        ):
+        if recipe[0] is not operator.methodcaller or len(recipe[1]) != 1 or len(args) != 1 or kwargs:
             return super().call_function(tx, args, kwargs)
         name = recipe[1][0]
 
@@ -85,9 +77,7 @@ class PartialVariable(FunctoolsPartialVariable):
 
     def reconstruct(self, codegen: PyCodegen) -> None:
         rebuild = torch.compiler.disable(Partial.__tree_unflatten__)
-        codegen.add_push_null(
-            lambda: codegen.append_output(codegen.create_load_const_unchecked(rebuild))
-        )
+        codegen.add_push_null(lambda: codegen.append_output(codegen.create_load_const_unchecked(rebuild)))
         keywords = {name: Hole(value) for name, value in self.keywords.items()}
         codegen.foreach([self.func, wrap(codegen.tx, (tuple(map(Hole, self.args)), keywords))])
         codegen.extend_output(create_call_function(2, False))

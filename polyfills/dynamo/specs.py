@@ -46,9 +46,7 @@ class SpecVariable(Variable):
             codegen.append_output(codegen.create_load_const_unchecked(self.spec))
             return
         fill = functools.partial(torch.compiler.disable(_fill), _numbered(self.spec))
-        codegen.add_push_null(
-            lambda: codegen.append_output(codegen.create_load_const_unchecked(fill))
-        )
+        codegen.add_push_null(lambda: codegen.append_output(codegen.create_load_const_unchecked(fill)))
         codegen.foreach(self.holes)
         codegen.extend_output(create_call_function(len(self.holes), False))
 
@@ -63,9 +61,7 @@ class SpecVariable(Variable):
     def call_obj_hasattr(self, tx: Translator, name: str) -> ConstantVariable:
         return ConstantVariable.create(hasattr(self.spec, name))
 
-    def call_method(
-        self, tx: Translator, name: str, args: list[Variable], kwargs: Keywords
-    ) -> Variable:
+    def call_method(self, tx: Translator, name: str, args: list[Variable], kwargs: Keywords) -> Variable:
         if name == "__getstate__" and not args and not kwargs:
             return wrap(tx, layout.state_of(self.spec))
         if substitution := lookup(vars(PyTreeSpec).get(name)):
@@ -104,9 +100,7 @@ def wrap_input(builder: VariableBuilder, spec: PyTreeSpec) -> Variable:
 
     def is_alike(other: Any) -> bool:
         return other is spec or (
-            type(other) is PyTreeSpec
-            and outline_of(layout.state_of(other)) == outline
-            and layout.is_rebuildable(other)
+            type(other) is PyTreeSpec and outline_of(layout.state_of(other)) == outline and layout.is_rebuildable(other)
         )
 
     builder.install_guards(GuardBuilder.TYPE_MATCH)

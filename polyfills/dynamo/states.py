@@ -63,9 +63,7 @@ def outline_of(state: State) -> object:
     Unlike `==` on specs, it tells `1` from `True` and from `1.0`, and one key order from another.
     """
     numbers: dict[int, int] = {}
-    nodes, *options = replace_objects(
-        state, lambda obj, _: [numbers.setdefault(id(obj), len(numbers))]
-    )
+    nodes, *options = replace_objects(state, lambda obj, _: [numbers.setdefault(id(obj), len(numbers))])
     return [None if node[KIND] == LEAF else _exact(node) for node in nodes], options
 
 

@@ -59,9 +59,7 @@ class _Skeleton:
         kind = kind_of(self._tx, cls, self._none_is_leaf, self._namespace)
         if kind == layout.CUSTOM or depth > _MAX_DEPTH:
             raise NotStatic
-        part = (
-            hole if kind == layout.LEAF else self._copy_node(tree.realize(), cls, kind, depth + 1)
-        )
+        part = hole if kind == layout.LEAF else self._copy_node(tree.realize(), cls, kind, depth + 1)
         self._holes[id(part)] = hole
         return part
 

@@ -68,9 +68,7 @@ def broadcast_to_common_suffix(self: PyTreeSpec, other: PyTreeSpec, /) -> PyTree
     while pending:
         left_at, right_at, depth = pending.pop()
         if depth > MAX_SPEC_DEPTH:
-            raise RecursionError(
-                "Maximum recursion depth exceeded during broadcasting the treespecs."
-            )
+            raise RecursionError("Maximum recursion depth exceeded during broadcasting the treespecs.")
         left, right = lefts[left_at], rights[right_at]
         if left[KIND] == LEAF:
             backwards.extend(subtree_at(rights, right_at)[::-1])
@@ -89,9 +87,7 @@ def broadcast_to_common_suffix(self: PyTreeSpec, other: PyTreeSpec, /) -> PyTree
 
 
 @substitute_in_graph(PyTreeSpec.transform)
-def transform(
-    self: PyTreeSpec, /, f_node: Transform | None = None, f_leaf: Transform | None = None
-) -> PyTreeSpec:
+def transform(self: PyTreeSpec, /, f_node: Transform | None = None, f_leaf: Transform | None = None) -> PyTreeSpec:
     old_nodes, none_is_leaf, old_namespace = complete_state_of(self)
     check_callback(f_node)
     check_callback(f_leaf)
@@ -114,19 +110,14 @@ def transform(
     return build_spec((recounted(nodes), none_is_leaf, namespace))
 
 
-def _read_pair(
-    left: PyTreeSpec, right: PyTreeSpec
-) -> tuple[tuple[Node, ...], tuple[Node, ...], bool, str]:
+def _read_pair(left: PyTreeSpec, right: PyTreeSpec) -> tuple[tuple[Node, ...], tuple[Node, ...], bool, str]:
     """Return the nodes of two specs, and the `none_is_leaf` and namespace that they can share."""
     lefts, none_is_leaf, left_namespace = complete_state_of(left)
     rights, right_none_is_leaf, right_namespace = complete_state_of(right)
     if none_is_leaf != right_none_is_leaf:
         raise ValueError("PyTreeSpecs must have the same none_is_leaf value.")
     if not are_compatible_namespaces(left_namespace, right_namespace):
-        raise ValueError(
-            "PyTreeSpecs must have the same namespace, "
-            f"got {left_namespace!r} vs. {right_namespace!r}."
-        )
+        raise ValueError(f"PyTreeSpecs must have the same namespace, got {left_namespace!r} vs. {right_namespace!r}.")
     namespace = left_namespace or right_namespace
     check_namespace_change(lefts, left_namespace, namespace, "merged")
     check_namespace_change(rights, right_namespace, namespace, "merged")
@@ -157,37 +148,27 @@ def _check_same_node(left: Node, right: Node) -> None:
     if kind in _FAMILIES and differ(left[METADATA], right[METADATA]):
         if kind != CUSTOM:
             raise _type_mismatch(_FAMILIES[kind], left, right)
-        raise ValueError(
-            f"Mismatch custom node data; expected: {left[METADATA]!r}, got: {right[METADATA]!r}."
-        )
+        raise ValueError(f"Mismatch custom node data; expected: {left[METADATA]!r}, got: {right[METADATA]!r}.")
 
 
 def _type_mismatch(family: str, left: Node, right: Node) -> ValueError:
-    return ValueError(
-        f"{family} type mismatch; "
-        f"expected type: {type_name_of(left)}, got type: {type_name_of(right)}."
-    )
+    return ValueError(f"{family} type mismatch; expected type: {type_name_of(left)}, got type: {type_name_of(right)}.")
 
 
-def _transform_node(
-    function: Transform, state: State, namespace: str
-) -> tuple[tuple[Node, ...], str]:
+def _transform_node(function: Transform, state: State, namespace: str) -> tuple[tuple[Node, ...], str]:
     """Apply `function` to a one-level spec. Return what replaces its root, and their namespace."""
     given_nodes, none_is_leaf, _ = state
     root = given_nodes[-1]
     given = build_spec(state)
     result = function(given)
     if not isinstance(result, PyTreeSpec):
-        raise TypeError(
-            f"{_TRANSFORM_SHOULD_RETURN} a PyTreeSpec, got {result!r} (input: {given!r})."
-        )
+        raise TypeError(f"{_TRANSFORM_SHOULD_RETURN} a PyTreeSpec, got {result!r} (input: {given!r}).")
     nodes, result_none_is_leaf, result_namespace = complete_state_of(result)
     if result_none_is_leaf != none_is_leaf:
         expected = f"a PyTreeSpec with the same value of `none_is_leaf={none_is_leaf}` as the input"
     elif not are_compatible_namespaces(namespace, result_namespace):
         raise ValueError(
-            f"{_TRANSFORM_SHOULD_RETURN} a PyTreeSpec with namespace {namespace!r}, "
-            f"got {result_namespace!r}."
+            f"{_TRANSFORM_SHOULD_RETURN} a PyTreeSpec with namespace {namespace!r}, got {result_namespace!r}."
         )
     elif root[KIND] == LEAF:
         return nodes, result_namespace

@@ -42,9 +42,7 @@ def make_none(none_is_leaf: bool = False, namespace: str = "") -> PyTreeSpec:
 
 
 @substitute_in_graph(_C.make_from_collection)
-def make_from_collection(
-    collection: Any, /, none_is_leaf: bool = False, namespace: str = ""
-) -> PyTreeSpec:
+def make_from_collection(collection: Any, /, none_is_leaf: bool = False, namespace: str = "") -> PyTreeSpec:
     none_is_leaf = as_bool(none_is_leaf)
     check_namespace(namespace)
     kind = kind_of(type(collection), none_is_leaf, namespace)
@@ -75,9 +73,7 @@ def make_from_collection(
     if not result_namespace:
         result_namespace = namespace if _depends_on_namespace(kind, namespace) else ""
     elif namespace and namespace != result_namespace:
-        raise ValueError(
-            f"Expected treespec(s) with namespace {namespace!r}, got {result_namespace!r}."
-        )
+        raise ValueError(f"Expected treespec(s) with namespace {namespace!r}, got {result_namespace!r}.")
     entries = checked_entries(cls, entries, arity)
 
     nodes: list[Node] = []
@@ -97,9 +93,7 @@ def _shared_namespace(states: list[State], none_is_leaf: bool) -> str:
         if child_none_is_leaf != none_is_leaf:
             raise ValueError(f"Expected treespec(s) with `none_is_leaf={none_is_leaf}`.")
         if shared and namespace and namespace != shared:
-            raise ValueError(
-                f"Expected treespecs with the same namespace, got {shared!r} vs. {namespace!r}."
-            )
+            raise ValueError(f"Expected treespecs with the same namespace, got {shared!r} vs. {namespace!r}.")
         shared = shared or namespace
     return shared
 

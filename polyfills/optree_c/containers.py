@@ -62,9 +62,7 @@ def checked_entries(cls: type, entries: Any, num_children: int) -> tuple[Any, ..
     items = as_tuple(entries)
     if len(items) != num_children:
         raise bad_flatten_function(
-            cls,
-            f"returned inconsistent number of children ({num_children}) "
-            f"and number of entries ({len(items)})",
+            cls, f"returned inconsistent number of children ({num_children}) and number of entries ({len(items)})"
         )
     return entries if issubclass(type(entries), tuple) else items
 

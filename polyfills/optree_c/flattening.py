@@ -5,19 +5,8 @@ from typing import Any, Self
 
 from optree import _C, PyTreeSpec
 
-from polyfills.optree_c.containers import (
-    bad_flatten_function,
-    checked_entries,
-    open_built_in,
-    open_custom,
-)
-from polyfills.optree_c.conversions import (
-    as_bool,
-    as_iterator,
-    as_tuple,
-    check_callback,
-    check_namespace,
-)
+from polyfills.optree_c.containers import bad_flatten_function, checked_entries, open_built_in, open_custom
+from polyfills.optree_c.conversions import as_bool, as_iterator, as_tuple, check_callback, check_namespace
 from polyfills.optree_c.inspecting import leaf_paths
 from polyfills.optree_c.layout import CUSTOM, LEAF, LEAF_NODE, Node, State, build_spec
 from polyfills.optree_c.node_types import kind_of
@@ -32,11 +21,7 @@ _TOO_MANY_CHILDREN = "returned inconsistent number of children and number of ent
 
 @substitute_in_graph(_C.is_leaf)
 def is_leaf(
-    obj: object,
-    /,
-    leaf_predicate: Predicate | None = None,
-    none_is_leaf: bool = False,
-    namespace: str = "",
+    obj: object, /, leaf_predicate: Predicate | None = None, none_is_leaf: bool = False, namespace: str = ""
 ) -> bool:
     check_callback(leaf_predicate)
     none_is_leaf = as_bool(none_is_leaf)
@@ -48,11 +33,7 @@ def is_leaf(
 
 @substitute_in_graph(_C.flatten)
 def flatten(
-    tree: object,
-    /,
-    leaf_predicate: Predicate | None = None,
-    none_is_leaf: bool = False,
-    namespace: str = "",
+    tree: object, /, leaf_predicate: Predicate | None = None, none_is_leaf: bool = False, namespace: str = ""
 ) -> tuple[list[Any], PyTreeSpec]:
     leaves, state = _flatten(tree, leaf_predicate, none_is_leaf, namespace, entries_first=False)
     return leaves, build_spec(state)
@@ -60,22 +41,14 @@ def flatten(
 
 @substitute_in_graph(_C.flatten_with_path)
 def flatten_with_path(
-    tree: object,
-    /,
-    leaf_predicate: Predicate | None = None,
-    none_is_leaf: bool = False,
-    namespace: str = "",
+    tree: object, /, leaf_predicate: Predicate | None = None, none_is_leaf: bool = False, namespace: str = ""
 ) -> tuple[list[tuple[Any, ...]], list[Any], PyTreeSpec]:
     leaves, state = _flatten(tree, leaf_predicate, none_is_leaf, namespace, entries_first=True)
     return leaf_paths(state[0]), leaves, build_spec(state)
 
 
 def _flatten(
-    tree: object,
-    predicate: Predicate | None,
-    none_is_leaf: bool,
-    namespace: str,
-    entries_first: bool,
+    tree: object, predicate: Predicate | None, none_is_leaf: bool, namespace: str, entries_first: bool
 ) -> tuple[list[Any], State]:
     """Visit a tree depth first. `entries_first` counts a custom node's entries before its children.
 
@@ -118,9 +91,7 @@ def _flatten(
             if entries is not None:
                 entries = checked_entries(cls, entries, arity)
             num_leaves, num_nodes = len(leaves) - leaves_before, len(nodes) - nodes_before + 1
-            nodes.append(
-                (kind, arity, metadata, entries, cls, num_leaves, num_nodes, original_keys)
-            )
+            nodes.append((kind, arity, metadata, entries, cls, num_leaves, num_nodes, original_keys))
             container, steps, arity, max_arity = parent
             continue
 
@@ -145,12 +116,7 @@ def _flatten(
 @substitute_in_graph(_C.PyTreeIter)
 class PyTreeIter:
     def __init__(
-        self,
-        tree: object,
-        /,
-        leaf_predicate: Predicate | None = None,
-        none_is_leaf: bool = False,
-        namespace: str = "",
+        self, tree: object, /, leaf_predicate: Predicate | None = None, none_is_leaf: bool = False, namespace: str = ""
     ) -> None:
         check_callback(leaf_predicate)
         self._predicate = leaf_predicate

@@ -150,7 +150,5 @@ def recounted(nodes: Iterable[Node]) -> tuple[Node, ...]:
             del starts[len(starts) - arity + 1 :]
             leaves_before, nodes_before = starts[-1]
             num_leaves, num_nodes = leaves_seen - leaves_before, len(result) - nodes_before + 1
-            result.append(
-                (kind, arity, metadata, entries, custom_type, num_leaves, num_nodes, original_keys)
-            )
+            result.append((kind, arity, metadata, entries, custom_type, num_leaves, num_nodes, original_keys))
     return tuple(result)

@@ -87,26 +87,18 @@ def _match_record(node: Node, obj: Any) -> tuple[Any, ...]:
     if len(children) != node[ARITY]:
         raise _arity_mismatch(family, node, len(children), "tuple", obj)
     if differ(cls, node[METADATA]):
-        raise mismatch(
-            f"{family} type mismatch; expected type: {node[METADATA]!r}, got type: {cls!r}; tuple:",
-            obj,
-        )
+        raise mismatch(f"{family} type mismatch; expected type: {node[METADATA]!r}, got type: {cls!r}; tuple:", obj)
     return children
 
 
 def _match_custom(node: Node, obj: Any, namespace: str) -> list[Any]:
     if type(obj) is not node[CUSTOM_TYPE]:
         raise mismatch(
-            f"Custom node type mismatch; expected type: {node[CUSTOM_TYPE]!r}, "
-            f"got type: {type(obj)!r}; value:",
-            obj,
+            f"Custom node type mismatch; expected type: {node[CUSTOM_TYPE]!r}, got type: {type(obj)!r}; value:", obj
         )
     iterable, metadata, _ = open_custom(obj, namespace)
     if differ(node[METADATA], metadata):
-        raise mismatch(
-            f"Mismatch custom node data; expected: {node[METADATA]!r}, got: {metadata!r}; value:",
-            obj,
-        )
+        raise mismatch(f"Mismatch custom node data; expected: {node[METADATA]!r}, got: {metadata!r}; value:", obj)
     children = list(as_iterator(iterable))
     if len(children) != node[ARITY]:
         raise _arity_mismatch("Custom type", node, len(children), "value", obj)
@@ -123,6 +115,4 @@ def _not_an_instance(expected: str, obj: object) -> ValueError:
 
 
 def _arity_mismatch(family: str, node: Node, arity: int, label: str, obj: object) -> ValueError:
-    return mismatch(
-        f"{family} arity mismatch; expected: {node[ARITY]}, got: {arity}; {label}:", obj
-    )
+    return mismatch(f"{family} arity mismatch; expected: {node[ARITY]}, got: {arity}; {label}:", obj)

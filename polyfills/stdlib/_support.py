@@ -28,9 +28,7 @@ def replaces(*originals: Any, pure: bool = False) -> Callable[[_Function], _Func
     def register(stand_in: _Function) -> _Function:
         for original in originals:
             # The text signatures of C functions come, go and change between Python versions.
-            substitute_in_graph(
-                original, can_constant_fold_through=pure, skip_signature_check=True
-            )(stand_in)
+            substitute_in_graph(original, can_constant_fold_through=pure, skip_signature_check=True)(stand_in)
         return stand_in
 
     return register

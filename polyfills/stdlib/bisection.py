@@ -10,9 +10,7 @@ from polyfills.stdlib._support import AnyFunction, Comparison, replaces
 
 def _register(side: str, goes_before: Comparison) -> None:
     @replaces(getattr(bisect, f"bisect_{side}"), pure=True)
-    def locate(
-        a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: AnyFunction | None = None
-    ) -> int:
+    def locate(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: AnyFunction | None = None) -> int:
         if isinstance(a, dict) or not hasattr(type(a), "__getitem__"):
             untraceable("bisecting something that is not a sequence")
         low = operator.index(lo)
@@ -30,9 +28,7 @@ def _register(side: str, goes_before: Comparison) -> None:
         return low
 
     @replaces(getattr(bisect, f"insort_{side}"))
-    def insert(
-        a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: AnyFunction | None = None
-    ) -> None:
+    def insert(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: AnyFunction | None = None) -> None:
         position = locate(a, x if key is None else key(x), lo, hi, key=key)
         a.insert(position, x)
 

@@ -6,13 +6,7 @@ from collections import deque
 from typing import Any
 
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import (
-    COMPARISONS,
-    AnyFunction,
-    Comparison,
-    replaces,
-    type_name,
-)
+from polyfills.stdlib._support import COMPARISONS, AnyFunction, Comparison, replaces, type_name
 
 _KEY_WRAPPER = type(functools.cmp_to_key(operator.sub))
 

@@ -23,9 +23,7 @@ class StandIn:
 
 @replaces(itertools.accumulate)
 class Accumulate(StandIn):
-    def __init__(
-        self, iterable: Iterable[Any], func: AnyFunction | None = None, *, initial: Any = None
-    ) -> None:
+    def __init__(self, iterable: Iterable[Any], func: AnyFunction | None = None, *, initial: Any = None) -> None:
         self._source = iter(iterable)
         self._combine = operator.add if func is None else func
         self._initial = initial
@@ -231,9 +229,7 @@ def _slice_argument(value: Any, default: int) -> int:
 
 @replaces(itertools.islice)
 class ISlice(StandIn):
-    def __init__(
-        self, iterable: Iterable[Any], start: Any, stop: Any = MISSING, step: Any = None, /
-    ) -> None:
+    def __init__(self, iterable: Iterable[Any], start: Any, stop: Any = MISSING, step: Any = None, /) -> None:
         if stop is MISSING:
             start, stop = None, start
         self._stop = _slice_argument(stop, sys.maxsize)

@@ -49,8 +49,7 @@ def dict_update(self: Dict, source: Any = MISSING, /, **keywords: Any) -> None:
                 pair = _as_sequence(pair, position)
             if len(pair) != 2:
                 raise ValueError(
-                    f"dictionary update sequence element #{position} "
-                    f"has length {len(pair)}; 2 is required"
+                    f"dictionary update sequence element #{position} has length {len(pair)}; 2 is required"
                 )
             _store(self, pair[0], pair[1])
     if keywords:
@@ -163,9 +162,7 @@ def ordered_reduce(self: Ordered, /) -> tuple[Any, ...]:
 
 
 @replaces(defaultdict.__init__)
-def defaultdict_init(
-    self: Defaulting, factory: Any = None, source: Any = MISSING, /, **keywords: Any
-) -> None:
+def defaultdict_init(self: Defaulting, factory: Any = None, source: Any = MISSING, /, **keywords: Any) -> None:
     if factory is not None and not callable(factory):
         raise TypeError("first argument must be callable or None")
     object.__setattr__(self, "default_factory", factory)

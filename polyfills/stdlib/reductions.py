@@ -7,15 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from polyfills.stdlib._support import (
-    MISSING,
-    AnyFunction,
-    Comparison,
-    iterate,
-    replaces,
-    type_name,
-    wording,
-)
+from polyfills.stdlib._support import MISSING, AnyFunction, Comparison, iterate, replaces, type_name, wording
 
 
 @replaces(builtins.all, pure=True)

@@ -6,14 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from polyfills.stdlib._support import (
-    COMPARISONS,
-    MISSING,
-    AnyFunction,
-    Comparison,
-    replaces,
-    type_name,
-)
+from polyfills.stdlib._support import COMPARISONS, MISSING, AnyFunction, Comparison, replaces, type_name
 
 _ERRORS_SHOW_THE_VALUE = sys.version_info < (3, 14)
 

@@ -99,9 +99,7 @@ def _as_flag(reverse: Any) -> bool:
 
 
 @replaces(builtins.sorted, pure=True)
-def sorted_(
-    iterable: Iterable[Any], /, *, key: AnyFunction | None = None, reverse: Any = False
-) -> list[Any]:
+def sorted_(iterable: Iterable[Any], /, *, key: AnyFunction | None = None, reverse: Any = False) -> list[Any]:
     items = list(iterable)
     _sort(items, key, _as_flag(reverse))
     return items

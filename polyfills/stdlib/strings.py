@@ -33,9 +33,7 @@ def join(self: str, iterable: Iterable[Any], /) -> str:
     for position, part in enumerate(parts):
         if type(part) is not str:
             if not issubclass(type(part), str):
-                raise TypeError(
-                    f"sequence item {position}: expected str instance, {type_name(part)} found"
-                )
+                raise TypeError(f"sequence item {position}: expected str instance, {type_name(part)} found")
             parts[position] = _exact(part)
     return _join(_exact(self), tuple(parts))
 
@@ -145,9 +143,10 @@ def _percent_constant(field: str, value: object) -> str:
 def _percent_field(value: Any, flags: str, conversion: str) -> str:
     kind = type(value)
     if conversion in "sra":
-        value, conversion = _exact(_converted(value, conversion)), "s"
+        text = _exact(_converted(value, conversion))
+        value, conversion = text, "s"
         if not flags:
-            return value  # unread, so that a tracer need not know its characters
+            return text  # unread, so that a tracer need not know its characters
     elif conversion in "eEfFgG":
         value = as_double(value)
     elif value is None or kind in (int, float, str):

@@ -19,10 +19,7 @@ class Box:
 
 def register_box(namespace):
     optree.register_pytree_node(
-        Box,
-        lambda box: ([box.content], box.label),
-        lambda label, children: Box(*children, label),
-        namespace=namespace,
+        Box, lambda box: ([box.content], box.label), lambda label, children: Box(*children, label), namespace=namespace
     )
 
 

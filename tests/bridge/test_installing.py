@@ -45,9 +45,7 @@ def negate_all(tensors):
 
 
 def test_importing_loads_no_torch():
-    code = (
-        "import sys, polyfills.dynamo; sys.exit('torch' in sys.modules or 'optree' in sys.modules)"
-    )
+    code = "import sys, polyfills.dynamo; sys.exit('torch' in sys.modules or 'optree' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
 
 

@@ -99,10 +99,7 @@ def test_torch_key_paths_pass_through_custom_nodes():
         Keyed,
         lambda box: ([box.content], None),
         lambda children, _: Keyed(*children),
-        flatten_with_keys_fn=lambda box: (
-            [(python_pytree.GetAttrKey("content"), box.content)],
-            None,
-        ),
+        flatten_with_keys_fn=lambda box: ([(python_pytree.GetAttrKey("content"), box.content)], None),
     )
     f = Checked(lambda tree: python_pytree.tree_map_with_path(lambda path, _: len(path), tree))
     f([Keyed(t())])
@@ -128,8 +125,7 @@ def test_errors_reach_handlers_in_optrees_words(mistake):
 
 
 @pytest.mark.parametrize(
-    "handle",
-    [None, str, lambda e: f"{e}", lambda e: "tensor" in e.args[0], lambda e: "!" + e.args[0]],
+    "handle", [None, str, lambda e: f"{e}", lambda e: "tensor" in e.args[0], lambda e: "!" + e.args[0]]
 )
 def test_a_message_that_prints_a_tensor_breaks_the_graph_only_if_it_is_read(handle):
     def f(left, right):

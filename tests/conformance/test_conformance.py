@@ -4,11 +4,14 @@ case files and the bridge change torch for good, and a clean parent is what make
 import atexit
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import optree
 import pytest
+import torch
 
 from polyfills.dynamo.support import UnsupportedTorchError, require_supported_torch
 
@@ -37,6 +40,8 @@ class Judge:
         return json.loads(line)
 
     def check(self, name, gaps, fold=True):
+        if name == "optree_api.treespec_frozendict" and not hasattr(optree, "treespec_frozendict"):
+            pytest.skip("new in optree 0.20")
         print(json.dumps([name, fold]), file=self._process.stdin, flush=True)
         outcome, detail = self._answer()
         expected = "refused" if name in gaps else "ok"
@@ -49,9 +54,13 @@ class Judge:
 
 
 def read_gaps(filename):
-    """Each listed name, with its reason."""
+    """Each name that is listed for this torch, with its reason. One may end in `(before torch 2.N)`."""
     rows = [line.partition("#") for line in (HERE / filename).read_text().splitlines()]
-    return {name.strip(): reason.strip() for name, _, reason in rows if name.strip()}
+    return {
+        name.strip(): reason.strip()
+        for name, _, reason in rows
+        if name.strip() and all(torch.__version__ < fixed for fixed in re.findall(r"before torch ([\d.]+)", reason))
+    }
 
 
 GAPS = read_gaps("gaps.txt")

@@ -39,9 +39,7 @@ def run_seeds(seeds, jobs=1):
 
 def reports(failures, jobs=1):
     """A shrunk program for each failure, or the whole one if shrinking dies or takes too long."""
-    shrunk = isolated_map(
-        lambda seed: _shrunk(seed, failures[seed]), failures, jobs, _SECONDS_TO_SHRINK
-    )
+    shrunk = isolated_map(lambda seed: _shrunk(seed, failures[seed]), failures, jobs, _SECONDS_TO_SHRINK)
     for seed, result in shrunk:
         case, failure = (generate(seed), failures[seed]) if isinstance(result, Death) else result
         yield f"=== seed {seed}: {failure.kind}\n{case}\n{failure.detail}\n"

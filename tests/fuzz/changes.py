@@ -1,29 +1,9 @@
 """Ways to change outside state between calls. `?` is a global or an argument of that kind."""
 
 CHANGES = {
-    "int": [
-        "? += 1",
-        "? += 3",
-        "? = 0",
-        "? = -?",
-        "? = True",
-        "? = float(?)",
-        "? = Colour.GREEN",
-        "? = 2**70",
-    ],
-    "float": [
-        "? += 0.3",
-        "? = -0.0",
-        "? = 0.0",
-        "? = 2",
-        "? = math.nan",
-        "? = math.inf",
-    ],
-    "str": [
-        "? = 'c'",
-        "? = ''",
-        "? += 'b'",
-    ],
+    "int": ["? += 1", "? += 3", "? = 0", "? = -?", "? = True", "? = float(?)", "? = Colour.GREEN", "? = 2**70"],
+    "float": ["? += 0.3", "? = -0.0", "? = 0.0", "? = 2", "? = math.nan", "? = math.inf"],
+    "str": ["? = 'c'", "? = ''", "? += 'b'"],
     "list": [
         "?.append(8)",
         "?.pop()",
@@ -38,11 +18,7 @@ CHANGES = {
         "? = G_list",
         "? = given.o.items",
     ],
-    "tuple": [
-        "? += (2,)",
-        "? = ?[::-1]",
-        "? = Pair(*?[:2])",
-    ],
+    "tuple": ["? += (2,)", "? = ?[::-1]", "? = Pair(*?[:2])"],
     "dict": [
         "?['a'] += 1",
         "?['a'] = ?.pop('a')",
@@ -55,26 +31,10 @@ CHANGES = {
         "? = G_dict",
         "? = given.d",
     ],
-    "set": [
-        "?.add(2)",
-        "?.discard(1)",
-        "? = frozenset(?)",
-    ],
-    "deque": [
-        "?.rotate()",
-        "?.append(4)",
-        "? = deque(?, maxlen=3)",
-    ],
-    "bytes": [
-        "?[0] += 1",
-        "? = bytes(?)",
-    ],
-    "iter": [
-        "next(?)",
-        "? = iter([7])",
-        "? = iter(G_list)",
-        "? = Countdown(3)",
-    ],
+    "set": ["?.add(2)", "?.discard(1)", "? = frozenset(?)"],
+    "deque": ["?.rotate()", "?.append(4)", "? = deque(?, maxlen=3)"],
+    "bytes": ["?[0] += 1", "? = bytes(?)"],
+    "iter": ["next(?)", "? = iter([7])", "? = iter(G_list)", "? = Countdown(3)"],
     "fn": [
         "? = other_helper",
         "? = counter(4)",
@@ -107,15 +67,8 @@ CHANGES = {
         "Base.__bool__ = lambda self: False",
         "Fallback.__set__ = lambda *_: None",
     ],
-    "slots": [
-        "?.a += 1",
-        "?.b = 3",
-        "del ?.a",
-    ],
-    "record": [
-        "?.size += 1",
-        "?.tags = G_list",
-    ],
+    "slots": ["?.a += 1", "?.b = 3", "del ?.a"],
+    "record": ["?.size += 1", "?.tags = G_list"],
     "tensor": [
         "? = ? + 1",
         "? = ramp(4, 3)",
@@ -134,11 +87,5 @@ CHANGES = {
         "grad_enabled = not grad_enabled",
         "G_weight.requires_grad_(False)",
     ],
-    "tree": [
-        "?['b'].append(5)",
-        "?['b'] = ?.pop('b')",
-        "?['a'] = (4, None)",
-        "?['b'][0] += 1",
-        "?['c'] = G_list",
-    ],
+    "tree": ["?['b'].append(5)", "?['b'] = ?.pop('b')", "?['a'] = (4, None)", "?['b'][0] += 1", "?['c'] = G_list"],
 }

@@ -70,15 +70,9 @@ EXPRESSIONS = {
         "len($tensor)",
         "$engine.tree_structure($tree).num_leaves",
     ],
-    "small": [
-        "$int % 3",
-    ],
-    "index": [
-        "$int % 2",
-    ],
-    "key": [
-        "'abc'[$int % 3]",
-    ],
+    "small": ["$int % 3"],
+    "index": ["$int % 2"],
+    "key": ["'abc'[$int % 3]"],
     "float": [
         "$float + $int",
         "$float * 0.5",
@@ -212,16 +206,8 @@ EXPRESSIONS = {
         "$set ^ frozenset($ints)",
         "$set.union($ints)",
     ],
-    "deque": [
-        "deque($ints, maxlen=4)",
-        "deque([$int, $int])",
-        "$deque.copy()",
-    ],
-    "bytes": [
-        "bytearray([$int % 9, 1])",
-        "bytearray($key.encode() * 2)",
-        "$bytes[::-1]",
-    ],
+    "deque": ["deque($ints, maxlen=4)", "deque([$int, $int])", "$deque.copy()"],
+    "bytes": ["bytearray([$int % 9, 1])", "bytearray($key.encode() * 2)", "$bytes[::-1]"],
     "ints": [
         "$list",
         "$list",
@@ -276,15 +262,8 @@ EXPRESSIONS = {
         "copy.deepcopy($obj)",
         "max($obj, $obj)",
     ],
-    "slots": [
-        "Slotted($int)",
-        "copy.copy($slots)",
-    ],
-    "record": [
-        "Record($int)",
-        "Record($int, $list)",
-        "dataclasses.replace($record, size=$int)",
-    ],
+    "slots": ["Slotted($int)", "copy.copy($slots)"],
+    "record": ["Record($int)", "Record($int, $list)", "dataclasses.replace($record, size=$int)"],
     "any": [
         "$int",
         "$float",

@@ -55,6 +55,7 @@ class World:
             self.ambient = (torch.is_grad_enabled(), torch.rand(()).item())
 
     def snapshot(self):
+        torch.default_generator.manual_seed(0)  # it drains generators, which may draw
         state = {name: value for name, value in self.names.items() if name[0] != "_"}
         outcome = {"error": self.error, "result": self.result, "ambient": self.ambient}
         return snapshot(outcome | state)
@@ -79,9 +80,7 @@ def _compare_calls(case, outcome, records):
     code = compile(case.source, "<program>", "exec")
     plain, traced = World(code), World(code)
     fullgraph = case.mode == "fullgraph"
-    compiled = tracer.compile(
-        traced.names["program"], backend="eager", fullgraph=fullgraph, dynamic=case.dynamic
-    )
+    compiled = tracer.compile(traced.names["program"], backend="eager", fullgraph=fullgraph, dynamic=case.dynamic)
     for number, change in enumerate(case.changes, 1):
         records.clear()
         for world in (plain, traced):

@@ -24,9 +24,7 @@ def _simpler_settings(case):
         if len(changes) > 1:
             yield dataclasses.replace(case, changes=changes[:index] + changes[index + 1 :])
         if changes[index] != "pass":
-            yield dataclasses.replace(
-                case, changes=(*changes[:index], "pass", *changes[index + 1 :])
-            )
+            yield dataclasses.replace(case, changes=(*changes[:index], "pass", *changes[index + 1 :]))
     if case.forced_steps:
         yield dataclasses.replace(case, forced_steps=case.forced_steps[:-1])
     if case.dynamic is not None:

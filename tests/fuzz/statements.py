@@ -138,14 +138,7 @@ COMPOUND = [
     "&iter1 = iter(range($small))\nwhile (&int := next(&iter1, None)) is not None:\n    ...",
     "try:\n    ...\n    RISK\n    ...\nexcept Exception as &any:\n    ...",
     "try:\n    RISK\nexcept Exception as &any:\n    ...\nelse:\n    ...\nfinally:\n    ...",
-    (
-        "try:\n"
-        "    RISK\n"
-        "except $error:\n"
-        "    ...\n"
-        "except Exception as error:\n"
-        "    log.append(str(error))"
-    ),
+    ("try:\n    RISK\nexcept $error:\n    ...\nexcept Exception as error:\n    log.append(str(error))"),
     "try:\n    ...\nfinally:\n    ...",
     (
         "try:\n"
@@ -165,11 +158,7 @@ COMPOUND = [
     "with contextlib.suppress(Exception), scaled($obj, $int) as &int:\n    ...\n    RISK",
     "with contextlib.ExitStack() as stack:\n    stack.callback(noted, $int)\n    ...",
     "with torch.no_grad():\n    &tensor = $tensor\n    ...",
-    (
-        "with torch.set_grad_enabled(bool($bool)):\n"
-        "    &tensor = $tensor.float() @ G_weight\n"
-        "    ..."
-    ),
+    ("with torch.set_grad_enabled(bool($bool)):\n    &tensor = $tensor.float() @ G_weight\n    ..."),
     (
         "match $any:\n"
         "    case int(&int) if $bool:\n"
@@ -181,20 +170,8 @@ COMPOUND = [
         "    case _:\n"
         "        ..."
     ),
-    (
-        "match $obj:\n"
-        "    case Node(&int, [_, _]):\n"
-        "        ...\n"
-        "    case Base(a=1 | 2, items=&list):\n"
-        "        ..."
-    ),
-    (
-        "match $int, $str:\n"
-        "    case (0 | 1, &str):\n"
-        "        ...\n"
-        "    case (&int, 'a' | 'b'):\n"
-        "        ..."
-    ),
+    ("match $obj:\n    case Node(&int, [_, _]):\n        ...\n    case Base(a=1 | 2, items=&list):\n        ..."),
+    ("match $int, $str:\n    case (0 | 1, &str):\n        ...\n    case (&int, 'a' | 'b'):\n        ..."),
     "def &fn(&int, &int=$int):\n    ...\n    return $int",
     "def &fn(&int):\n    nonlocal ^int1\n    ^int1 += 1\n    ...\n    return $int",
     (
@@ -207,14 +184,7 @@ COMPOUND = [
         "    finally:\n"
         "        ..."
     ),
-    (
-        "def generate(&int):\n"
-        "    yield $int\n"
-        "    ...\n"
-        "    yield from $tuple\n"
-        "    ...\n"
-        "&iter = generate($int)"
-    ),
+    ("def generate(&int):\n    yield $int\n    ...\n    yield from $tuple\n    ...\n&iter = generate($int)"),
     (
         "def guarded():\n"
         "    try:\n"
@@ -243,28 +213,15 @@ MEMBERS = [
     "double = property(lambda self: self.a + G_int, Base.double.fset)",
     "def __init__(self, a, items=None):\n    super().__init__(a + 1, items)\n    self.extra = a",
     "def method(self, x, step=2):\n    return super().method(x, step) + G_int",
-    (
-        "def __radd__(self, other):\n"
-        "    return Node(other.a) if isinstance(other, Base) else other - 1"
-    ),
+    ("def __radd__(self, other):\n    return Node(other.a) if isinstance(other, Base) else other - 1"),
     "def __iadd__(self, other):\n    self.a += other.a\n    return self",
     "def __gt__(self, other):\n    return noted(self.a) >= other.a",
-    (
-        "def __eq__(self, other):\n"
-        "    return self.a == other.a if isinstance(other, Node) else NotImplemented"
-    ),
+    ("def __eq__(self, other):\n    return self.a == other.a if isinstance(other, Node) else NotImplemented"),
     "def __len__(self):\n    return self.a % 2",
     "def __iter__(self):\n    yield self.a\n    yield from self.items[:2]",
     "def __contains__(self, x):\n    return x % 2",
-    (
-        "def __getattr__(self, name):\n"
-        "    if name != 'extra': raise AttributeError(name)\n"
-        "    return noted(6)"
-    ),
+    ("def __getattr__(self, name):\n    if name != 'extra': raise AttributeError(name)\n    return noted(6)"),
     "def __setattr__(self, name, value):\n    super().__setattr__(noted(name), value)",
-    (
-        "def __getattribute__(self, name):\n"
-        "    return 5 if name == 'scale' else object.__getattribute__(self, name)"
-    ),
+    ("def __getattribute__(self, name):\n    return 5 if name == 'scale' else object.__getattribute__(self, name)"),
     "def __copy__(self):\n    return self",
 ]

@@ -14,16 +14,7 @@ from optree import _C, PyTreeSpec
 
 import polyfills
 from polyfills import Keywords
-from tests.polyfills.trees import (
-    NAMESPACE,
-    OTHER_NAMESPACE,
-    Box,
-    Logged,
-    Point,
-    Scripted,
-    Shelf,
-    Vector,
-)
+from tests.polyfills.trees import NAMESPACE, OTHER_NAMESPACE, Box, Logged, Point, Scripted, Shelf, Vector
 
 
 class Typed(NamedTuple):
@@ -236,10 +227,7 @@ def _prefix_examples():
 
 def _flatten_up_to_examples():
     log = []
-    return [
-        *[(spec_of(prefix), tree) for prefix, tree in _tree_pairs()],
-        (spec_of(logged_tree(log)), logged_tree(log)),
-    ]
+    return [*[(spec_of(prefix), tree) for prefix, tree in _tree_pairs()], (spec_of(logged_tree(log)), logged_tree(log))]
 
 
 def _unflatten_examples():
@@ -312,6 +300,4 @@ _GROUPS = [
     ([PyTreeSpec.transform], _transform_examples),
 ]
 
-EXAMPLES = {
-    polyfills.lookup(original).original: build for group, build in _GROUPS for original in group
-}
+EXAMPLES = {polyfills.lookup(original).original: build for group, build in _GROUPS for original in group}

@@ -99,18 +99,13 @@ add(functools, "reduce", [(MINUS, [1], Keywords(initial=5))])
 add(operator, "countOf indexOf", product([*SOURCES, *OBJECTS], [0, Spy(3)]), [([NAN], NAN)])
 add(operator, "call", [(MINUS, 3, 1), (dict, Keywords(function=1)), (3,)])
 add(operator, "concat", [([1], [2]), ("a", "b"), ((1,), [2]), (1, 2), (deque([1]), deque([2]))])
-add(
-    operator, "length_hint", product([[1], 5, *map(Hinted, [3, -1, "a", TypeError, KeyError])], [4])
-)
+add(operator, "length_hint", product([[1], 5, *map(Hinted, [3, -1, "a", TypeError, KeyError])], [4]))
 add(operator, "length_hint", [(Hinted(NotImplemented),), ([], "a")])
 for getter in (operator.itemgetter(1), operator.itemgetter(1, 0), operator.itemgetter((0, 1))):
     add(operator.itemgetter, "__call__", product([getter], ["ab", Lookup({0: 1, 1: 2}), 3]))
 for getter in (operator.attrgetter("real"), operator.attrgetter("imag", "real.real")):
     add(operator.attrgetter, "__call__", product([getter], [2j, "a"]))
-for caller in (
-    operator.methodcaller("split", ","),
-    operator.methodcaller("split", ",", maxsplit=1),
-):
+for caller in (operator.methodcaller("split", ","), operator.methodcaller("split", ",", maxsplit=1)):
     add(operator.methodcaller, "__call__", product([caller], ["a,b,c", 1]))
 
 VECTORS = [[], [0.1, 0.2, 0.3], (1e100, 1, -1e100), Stream(1, True, Fraction(1, 3)), [1, "2", 3], 4]
@@ -183,11 +178,7 @@ for base, odd in [(set, OddSet), (frozenset, OddFrozenSet)]:
     add(base, variadic, each(*targets), product(targets, [[1, 2], {1, 2}], [Stream(2, 5)]))
     add(base, "__repr__ __reduce__", each(*targets, base({Spy(1)})))
 
-add(
-    str,
-    "join",
-    product(["-", OddStr("+")], ["ab", [], Stream("a", OddStr("b")), ["a", deque()], 1]),
-)
+add(str, "join", product(["-", OddStr("+")], ["ab", [], Stream("a", OddStr("b")), ["a", deque()], 1]))
 BRACES = ["{} {{}} {!r:>9}", "{0:{1}}{k.value}", "{2[a]!s}{k!a}", "{}{0}", "{0}{}", "{3}", "{z}"]
 BRACES += ["{0:{1:{1}}}", "{:{}}{}", "{k:q}", "{k:03}"]
 add(str, "format", product(BRACES, [Spy(1)], [4], [{"a": OddStr("x")}], [Keywords(k=Spy("é"))]))
@@ -222,9 +213,5 @@ add(heapq, "heapify heapify_max _heapify_max heappop heappop_max _heappop_max", 
 PUSHES = "heappush heappush_max heappushpop heappushpop_max heapreplace heapreplace_max"
 add(heapq, f"{PUSHES} _heapreplace_max", product(HEAPS, [Spy(0), Spy(9)]))
 BISECTIONS = "bisect_left bisect_right insort_left insort_right"
-add(
-    bisect,
-    BISECTIONS,
-    product([[], spies(1, 2, 2, 3), (1, 3)], [Spy(2.0)], [0, 3, -1], [None, -1, 9]),
-)
+add(bisect, BISECTIONS, product([[], spies(1, 2, 2, 3), (1, 3)], [Spy(2.0)], [0, 3, -1], [None, -1, 9]))
 add(bisect, BISECTIONS, product([[2, 4, 1], OddList([1])], [1], [Keywords(key=PARITY)]))

@@ -22,11 +22,7 @@ from tests.polyfills.trees import (
 )
 
 seeded = settings(
-    max_examples=200,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.too_slow],
+    max_examples=200, derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 specs = st.builds(spec_of, trees(max_leaves=3), st.just(False), namespaces)
 ordered_namespaces = st.sampled_from([NAMESPACE, GLOBAL_NAMESPACE, "unrelated"])
@@ -43,9 +39,7 @@ def agree(original, *example):
     polyfills.verify(original, [example])
 
 
-@pytest.mark.parametrize(
-    "original", EXAMPLES, ids=lambda original: polyfills.lookup(original).traceable.__name__
-)
+@pytest.mark.parametrize("original", EXAMPLES, ids=lambda original: polyfills.lookup(original).traceable.__name__)
 def test_examples(original):
     build = EXAMPLES[original]
     # Built twice, not copied: a copy of an OrderedDict loses the order that C sees.
@@ -53,9 +47,7 @@ def test_examples(original):
 
 
 @seeded
-@given(
-    trees(), st.sampled_from([(), list, dict]), none_is_leaf_flags, namespaces, ordered_namespaces
-)
+@given(trees(), st.sampled_from([(), list, dict]), none_is_leaf_flags, namespaces, ordered_namespaces)
 def test_flattening(tree, leaf_types, none_is_leaf, namespace, ordered_namespace):
     predicate = Recorder([], lambda node: isinstance(node, leaf_types)) if leaf_types else None
     with optree.dict_insertion_ordered(True, namespace=ordered_namespace):

@@ -36,8 +36,7 @@ def pytree(request):
 
 
 @pytest.mark.parametrize(
-    ("setting", "spec_type"),
-    [("", python_engine.TreeSpec), ("0", python_engine.TreeSpec), ("yes", optree.PyTreeSpec)],
+    ("setting", "spec_type"), [("", python_engine.TreeSpec), ("0", python_engine.TreeSpec), ("yes", optree.PyTreeSpec)]
 )
 def test_the_environment_chooses_the_engine(setting, spec_type):
     module = load(setting)

@@ -69,11 +69,7 @@ for _cls in (Box, Scripted, Logged):
     optree.register_pytree_node(_cls, _cls.flatten, _cls.unflatten, namespace=NAMESPACE)
 optree.register_pytree_node(Box, Box.flatten, Box.unflatten, namespace=OTHER_NAMESPACE)
 optree.register_pytree_node(
-    Shelf,
-    Shelf.flatten,
-    Shelf.unflatten,
-    path_entry_type=optree.GetItemEntry,
-    namespace=GLOBAL_NAMESPACE,
+    Shelf, Shelf.flatten, Shelf.unflatten, path_entry_type=optree.GetItemEntry, namespace=GLOBAL_NAMESPACE
 )
 
 # Keys of several types, some equal across types and some with no order.
@@ -107,11 +103,7 @@ def containers(children, *, custom=True):
 
 def trees(leaves=LEAVES, *, custom=True, max_leaves=8):
     """Trees of every kind of node, with `None` among the leaves."""
-    return st.recursive(
-        leaves | st.none(),
-        lambda children: containers(children, custom=custom),
-        max_leaves=max_leaves,
-    )
+    return st.recursive(leaves | st.none(), lambda children: containers(children, custom=custom), max_leaves=max_leaves)
 
 
 _SMALL_TREES = trees(max_leaves=3)

@@ -11,8 +11,7 @@ from tests.tracer.support import Graphs, gradients, small_model, whole
 
 
 @pytest.mark.parametrize(
-    "backend",
-    ["inductor", "aot_eager", "eager", "aot_eager_decomp_partition", lambda graph, _: graph],
+    "backend", ["inductor", "aot_eager", "eager", "aot_eager_decomp_partition", lambda graph, _: graph]
 )
 def test_a_training_step_matches_eager(backend):
     def loss_of(model, batch):

@@ -62,9 +62,7 @@ def caller(callee, x):
     return callee(x * 2) + 1
 
 
-@pytest.mark.parametrize(
-    "callee", [fails_in_python, fails_in_the_step_that_breaks, fails_in_the_graph]
-)
+@pytest.mark.parametrize("callee", [fails_in_python, fails_in_the_step_that_breaks, fails_in_the_graph])
 def test_a_traceback_shows_the_user_s_lines(callee):
     def failure(function):
         with pytest.raises((ValueError, IndexError, RuntimeError)) as caught:

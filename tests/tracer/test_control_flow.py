@@ -55,9 +55,7 @@ def loops_in(module):
 
 def test_subgraphs_take_the_operands_in_the_user_s_order_and_then_the_closure():
     def loop(a, b, c, step):
-        return while_loop(
-            lambda a, b, c: c < b, lambda a, b, c: (step * c - a, b + 1, c + 2), (a, b, c)
-        )
+        return while_loop(lambda a, b, c: c < b, lambda a, b, c: (step * c - a, b + 1, c + 2), (a, b, c))
 
     a, b, c, step = map(torch.tensor, (1.0, 10.0, 3.0, 100.0))
     ((test, body, carried, lifted),) = loops_in(tracer.capture(loop, a, b, c, step).graph_module)
@@ -86,11 +84,7 @@ def test_nested_subgraphs_keep_the_order_too():
 @pytest.mark.parametrize("fullgraph", [True, False])
 @pytest.mark.parametrize(
     ("aspect", "change"),
-    [
-        ("shape", lambda x: [x.repeat(2)]),
-        ("dtype", lambda x: [x.double()]),
-        ("structure", lambda x: [x + 1, x + 2]),
-    ],
+    [("shape", lambda x: [x.repeat(2)]), ("dtype", lambda x: [x.double()]), ("structure", lambda x: [x + 1, x + 2])],
 )
 def test_a_body_that_changes_its_carry_is_told_the_path(aspect, change, fullgraph):
     def loop(count, state):

@@ -76,8 +76,7 @@ def test_an_interrupt_at_any_node(fullgraph):
 
 
 @pytest.mark.parametrize(
-    ("error", "expected"),
-    [(KeyboardInterrupt(), KeyboardInterrupt), (ValueError("no kernel"), tracer.BackendError)],
+    ("error", "expected"), [(KeyboardInterrupt(), KeyboardInterrupt), (ValueError("no kernel"), tracer.BackendError)]
 )
 def test_a_backend_that_fails_once(error, expected):
     errors, graphs = [error], Graphs()

@@ -81,10 +81,7 @@ def polyfill_name(original):
 def test_optree(original, fold):
     build = optree_examples.EXAMPLES[original]
     builders = [lambda index=index: build()[index] for index in range(len(build()))]
-    if polyfill_name(original) == "spec_hash" and not fold:  # only C++ knows its hash function
-        assert not any(is_captured(original, builder) for builder in builders)
-    else:
-        check_sample(original, builders)
+    check_sample(original, builders)
 
 
 @pytest.mark.parametrize("original", stdlib_examples.EXAMPLES, ids=name_of)

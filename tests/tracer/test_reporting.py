@@ -148,12 +148,7 @@ def test_source_lines_are_marked(report):
         return {line.text.split()[0]: line.mark for line in excerpt.lines if "=" in line.text}
 
     first, second = map(marks, report.segments)
-    assert first == {
-        "doubled": "folded",
-        "total": "inlined",
-        "shifted": "captured",
-        "stamped": "captured",
-    }
+    assert first == {"doubled": "folded", "total": "inlined", "shifted": "captured", "stamped": "captured"}
     assert second["shifted"] == "plain"
     (excerpt,) = sources.excerpts(report.segments[0])
     broken = [line.number for line in excerpt.lines if line.mark == "broken"]
@@ -246,8 +241,7 @@ def test_a_script_that_compiles_nothing(run, capsys):
 
 
 @pytest.mark.parametrize(
-    ("argv", "message"),
-    [("absent.py", "no such script"), ("--html absent/out.html script.py", "cannot write")],
+    ("argv", "message"), [("absent.py", "no such script"), ("--html absent/out.html script.py", "cannot write")]
 )
 def test_bad_arguments_are_refused_before_the_script_runs(run, capsys, argv, message):
     with pytest.raises(SystemExit, match="2"):

@@ -56,7 +56,10 @@ class ObservingMode(FakeTensorMode):
             self.seen = seen
 
 
-_static_mode = functools.cache(ObservingMode)
+@functools.cache
+def _static_mode() -> ObservingMode:
+    mode: ObservingMode = ObservingMode()
+    return mode
 
 
 def is_ordinary(tensor: torch.Tensor) -> bool:
@@ -82,7 +85,9 @@ def with_history(tensor: torch.Tensor, is_leaf: bool) -> torch.Tensor:
     tensor.requires_grad = True
     if is_leaf:
         return tensor
-    return torch._C._functions.DelayedError("a stand-in has no backward", 1)(tensor)  # type: ignore[attr-defined, no-any-return]
+    functions: Any = torch._C._functions
+    result: torch.Tensor = functions.DelayedError("a stand-in has no backward", 1)(tensor)
+    return result
 
 
 class Fakes:

@@ -178,7 +178,7 @@ def _explain(question: Question, error: Exception) -> Exception:
             try:
                 question.run([trials.zeros_like(meta) for meta in metas], hint)
             except Exception as real:
-                if not isinstance(real, torch._C._LinAlgError):
+                if not type(real).__name__.endswith("LinAlgError"):
                     return OperationFails(real)
     first_line = str(error).partition("\n")[0]
     return Unsupported(f"`{name}` cannot be run on fake tensors: {first_line}")

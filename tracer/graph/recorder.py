@@ -85,9 +85,9 @@ class _Operands:
             return slice(*map(self.convert, (value.start, value.stop, value.step)))
         if kind is tuple or kind is range or (kind is Obj and issubclass(value.cls, (tuple, list))):
             items = recorder.heap.contents(value)
-            cls = list if type(items) is list else tuple
-            self.key += (cls, len(items))
-            return cls([self.convert(item) for item in items])
+            sequence = list if type(items) is list else tuple
+            self.key += (sequence, len(items))
+            return sequence([self.convert(item) for item in items])
         if issubclass(kind, enum.Enum) and issubclass(kind, (int, float, str)):
             return self.convert(value._value_)
         if kinds.is_foreign_scalar(kind) and hasattr(kind, "item"):

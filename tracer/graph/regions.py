@@ -37,7 +37,7 @@ class Region:
         graph: Any = self.graph
         graph._graph_namespace._used_names.add(node.name)
         graph._graph_namespace._obj_to_name[node] = node.name
-        (before or graph._root)._prepend(node)  # type: ignore[union-attr]
+        (before or graph._root)._prepend(node)
         graph._find_nodes_lookup_table.insert(node)
         graph._len += 1
         return node

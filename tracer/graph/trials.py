@@ -19,8 +19,8 @@ _MAX_ELEMENTS = 1 << 18
 
 # Some composite ops read integer tensors without dispatching, such as `tensor_split`. These do not.
 _TAKE_INTEGERS = frozenset(
-    "add sub mul truediv eq ne lt le gt ge and_ or_ invert __invert__ neg getitem embedding view "
-    "reshape expand unsqueeze squeeze to type_as float long bool cat stack where masked_fill "
+    "add sub mul truediv eq ne lt le gt ge and or invert neg iadd isub imul copy fill zero setitem getitem "
+    "embedding view reshape expand unsqueeze squeeze to type_as float long bool cat stack where masked_fill "
     "contiguous clone sum cumsum scaled_dot_product_attention getattr".split()
 )
 
@@ -31,7 +31,7 @@ class Inconclusive(Exception):
 
 class TrialMode(TorchDispatchMode):
     def __init__(self, seen: Observations) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._seen = seen
 
     @classmethod
@@ -53,7 +53,7 @@ def suits_trial(name: str, metas: list[Meta], constants: list[object]) -> bool:
     for meta in metas:
         if meta.is_unique or meta.device.type != "cpu":
             return False
-        if not meta.dtype.is_floating_point and name not in _TAKE_INTEGERS:
+        if not meta.dtype.is_floating_point and name.strip("_") not in _TAKE_INTEGERS:
             return False
         elements += max(math.prod(meta.shape), sum(map(int.__mul__, meta.shape, meta.stride)) // 2)
     sizes = math.prod([abs(each) for each in constants if type(each) is int and each])
@@ -65,5 +65,5 @@ def zeros_like(meta: Meta, is_leaf: bool = True) -> torch.Tensor:
         zeros = torch.empty_strided(
             [*map(hint, meta.shape)], [*map(hint, meta.stride)], dtype=meta.dtype, device=meta.device
         )
-        zeros.untyped_storage().fill_(0)
+        zeros.untyped_storage().fill_(0)  # type: ignore[attr-defined]
         return with_history(zeros, is_leaf) if meta.requires_grad else zeros

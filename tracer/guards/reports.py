@@ -61,7 +61,7 @@ class _Wording:
 
 def describe_facts(gate: Gate) -> list[str]:
     words = _Wording(gate)
-    lines = []
+    lines: list[str] = []
     for step in _walk(gate):
         if isinstance(step, Fact):
             lines += map(words, step.wording()) if step.wording else [words.fact(step, None)]

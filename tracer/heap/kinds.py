@@ -20,7 +20,7 @@ IMMUTABLE_TYPE = 1 << 8
 InstanceMethod = type(vars(optree.PyTreeSpec)["unflatten"])  # how pybind11 binds methods
 METHOD_DESCRIPTORS = frozenset({types.MethodDescriptorType, types.WrapperDescriptorType})
 FIELD_DESCRIPTORS = frozenset({types.GetSetDescriptorType, types.MemberDescriptorType})
-TupleGetter = type(collections.namedtuple("_", "field").field)  # type: ignore[misc]
+TupleGetter = type(vars(collections.namedtuple("_", "field"))["field"])
 
 SCALARS = frozenset({int, float, bool, str, bytes, complex, type(None)})
 
@@ -56,7 +56,7 @@ ATOMS = SINGLETONS | EQUATABLE | PRINTABLE
 _PINNED_BASES = (type, types.ModuleType, enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 
 CONTAINERS = (collections.OrderedDict, dict, list, tuple, set, frozenset, collections.deque)
-DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def is_pinned(cls: type) -> bool:

@@ -73,7 +73,7 @@ class Outside:
             return self._type_of_method(value)
         if kind is Identity:
             return int
-        return value.cls if issubclass(kind, Obj) else kind  # type: ignore[no-any-return]
+        return value.cls if issubclass(kind, Obj) else kind
 
     def visible_type(self, value: Value) -> type:
         """What `type(value)` gives."""
@@ -196,6 +196,7 @@ class Outside:
 
     def _read_method(self, source: Input) -> Value:
         real, child = source.real, self.gate.child
+        function: Any
         if type(real) is types.MethodType:
             function = child(source, real.__func__, f"{HOLE}.__func__")
         elif (function := _unbind(real)) is None:

@@ -57,9 +57,7 @@ def _totals(findings: Findings) -> _Markup:
 
 
 def _function(index: int, findings: Findings) -> _Markup:
-    segments = (
-        _tag("article", *_segment(number, each)) for number, each in enumerate(findings.segments, 1)
-    )
+    segments = (_tag("article", *_segment(number, each)) for number, each in enumerate(findings.segments, 1))
     title = _tag("h2", findings.name, " ", _totals(findings))
     return _tag("section", title, *segments, id=f"function-{index}")
 
@@ -68,9 +66,7 @@ def _segment(number: int, segment: SegmentRecord) -> Iterator[_Markup]:
     yield _tag("h3", heading(number, segment))
     if segment.recompile_reason is not None:
         yield _tag("p.recompile", _tag("b", "Recompiled: "), segment.recompile_reason)
-    source = [*map(_excerpt, excerpts(segment))] or [
-        _tag("p.remark", "No source of yours to show.")
-    ]
+    source = [*map(_excerpt, excerpts(segment))] or [_tag("p.remark", "No source of yours to show.")]
     if segment.graph_module is None:
         graph = _tag("p.remark", remark(segment) or "")
     else:

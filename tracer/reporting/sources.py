@@ -76,9 +76,7 @@ def excerpts(segment: SegmentRecord) -> list[Excerpt]:
     if (cause := segment.graph_break) is not None:
         mark([*_innermost_of_user(cause.stack), *cause.stack[-1:]], "broken", cause.reason)
     return [
-        Excerpt(filename, [lines[number] for number in sorted(lines)])
-        for filename, lines in files.items()
-        if lines
+        Excerpt(filename, [lines[number] for number in sorted(lines)]) for filename, lines in files.items() if lines
     ]
 
 
@@ -95,8 +93,7 @@ def _function_spans(source: str) -> list[range]:
         return []
     return [
         range(
-            node.decorator_list[0].lineno if node.decorator_list else node.lineno,
-            (node.end_lineno or node.lineno) + 1,
+            node.decorator_list[0].lineno if node.decorator_list else node.lineno, (node.end_lineno or node.lineno) + 1
         )
         for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef)

@@ -22,9 +22,7 @@ _MAX_FRAMES = 8
 
 def render(findings: Findings) -> RenderableType:
     color = "red" if findings.breaks else "green"
-    parts: list[RenderableType] = [
-        Text.assemble((findings.name, "bold"), ": ", (findings.totals, color))
-    ]
+    parts: list[RenderableType] = [Text.assemble((findings.name, "bold"), ": ", (findings.totals, color))]
     for number, segment in enumerate(findings.segments, 1):
         table = Table.grid(padding=(0, 2))
         table.add_column(style="cyan", no_wrap=True)

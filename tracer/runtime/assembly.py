@@ -5,19 +5,16 @@ from __future__ import annotations
 import enum
 import functools
 import logging
-import sys
 from collections.abc import Callable
 from typing import Any, Final
 
-import torch
 from torch import fx
 
 from polyfills import registry
-from tracer.graph import modes
-from tracer.graph.recorder import Recorder
 from tracer.guards.printing import GuardPrinter
 from tracer.heap import aliasing
 from tracer.runtime.capturing import Trace
+from tracer.runtime.rollback import Rollback
 from tracer.space.space import Space
 
 _log = logging.getLogger("tracer")
@@ -77,50 +74,18 @@ def assemble(trace: Trace, run_graph: Callable[..., Any] | None) -> Callable[...
 
 def _call_graph(space: Space, run_graph: Callable[..., Any], outputs: list[str]) -> list[str]:
     graph, gate = space.graph, space.gate
-    arguments = ", ".join(argument.expression for argument in graph.inputs.arguments)
-    call = f"{gate.constant(run_graph)}({arguments})"
-    rollback = gate.constant(Rollback(graph))
+    rollback = Rollback(graph)
+    name = gate.constant(run_graph)
+    if graph.inputs.written or graph.random_operations:
+        gate.namespace[name] = functools.partial(rollback.run_first, run_graph, gate.namespace, name)
+    call = f"{name}({', '.join(argument.expression for argument in graph.inputs.arguments)})"
     at_risk = [gate.name(tensor.source) for tensor in graph.inputs.at_risk if tensor.source]
     saves = at_risk or (graph.can_fail and graph.random_operations)
     return [
-        f"saved = {rollback}.save({', '.join(at_risk)})" if saves else "saved = None",
+        *([f"saved = {gate.constant(rollback)}.save({', '.join(at_risk)})"] if saves else []),
         "try:",
         f"    {', '.join(outputs)}, = {call}" if outputs else f"    {call}",
         "except BaseException:",
-        f"    if {rollback}.undo(saved): return PLAIN",
+        f"    if {gate.constant(rollback)}.undo({'saved' if saves else ''}): return PLAIN",
         "    raise",
     ]
-
-
-class Rollback:
-    """Undoes a graph that has raised, so that plain Python can raise in its place."""
-
-    def __init__(self, graph: Recorder) -> None:
-        self._recover_modes = functools.partial(modes.recover, graph.modes.initial, graph.modes.had_levels)
-        self._writes = bool(graph.inputs.written)
-        self._can_fail = graph.can_fail
-        self._is_random = bool(graph.random_operations)
-        self._gpus = {meta.device for meta in set(graph.metas.values()) if meta.device.type == "cuda"}
-
-    def save(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        copies = [(tensor, tensor.detach().clone()) for tensor in tensors]
-        if not self._is_random:
-            return copies, None, ()
-        return (copies, torch.get_rng_state(), [(torch.cuda.get_rng_state(gpu), gpu) for gpu in self._gpus])
-
-    def undo(self, saved: tuple[Any, ...] | None) -> bool:
-        """Whether all is as it was before the graph ran."""
-        self._recover_modes()
-        error = sys.exception()
-        is_from_data = self._can_fail and "memory" not in str(error).lower()
-        if not isinstance(error, Exception) or (self._writes and not is_from_data):
-            return False
-        _log.info("a graph raised %r, so its segment runs as plain Python", error)
-        copies, state, gpu_states = saved or ((), None, ())
-        for tensor, copy in copies:
-            tensor.data.copy_(copy)
-        if state is not None:
-            torch.set_rng_state(state)
-        for gpu_state in gpu_states:
-            torch.cuda.set_rng_state(*gpu_state)
-        return True

@@ -36,11 +36,12 @@ def _compiled_class(cls: type) -> type:
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
     }
-    return type(cls)(cls.__name__, (CompiledModule, cls), namespace)  # type: ignore[misc, no-any-return]
+    return type(cls)(cls.__name__, (CompiledModule, cls), namespace)
 
 
 def compiled_module(module: nn.Module, call: Callable[..., Any], recompile: Callable[[nn.Module], nn.Module]) -> Any:
-    compiled: Any = object.__new__(_compiled_class(type(module)))
+    cls: Any = type(module)
+    compiled: Any = object.__new__(_compiled_class(cls))
     parts = {"__dict__": vars(module), "_orig_mod": module, "_compiled_call": call, "_compile": recompile}
     for name, value in parts.items():
         object.__setattr__(compiled, name, value)

@@ -165,7 +165,7 @@ class Writer:
             for key in data if list(data) != list(dict.keys(data)) else ():
                 lines.append(self._call(base.move_to_end, (value, key)))
         elif base in (dict, list, collections.deque) and data:
-            add_all = dict.update if base is dict else base.extend
+            add_all = vars(base)["update" if base is dict else "extend"]
             lines.append(f"{self._constant(add_all)}({name}, {self._display(data)})")
 
         # `__cause__` goes first, since setting it also sets `__suppress_context__`.

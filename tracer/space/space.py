@@ -328,9 +328,10 @@ class _Callee:
 
 
 def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **kwargs: Value) -> Value:
-    # The standard library calls the classes that it is given, and some of its polyfills only fold.
+    # The standard library calls the classes that it is given, and some of its polyfills only fold, as hashes do.
     is_stdlib = substitution.traceable.__module__.startswith("polyfills.stdlib")
-    if substitution.can_constant_fold_through and (config.fold or is_stdlib):
+    must_fold = is_stdlib or getattr(substitution.original, "__name__", "") == "__hash__"
+    if substitution.can_constant_fold_through and (config.fold or must_fold):
         folder = Folder(space, fixes_numbers=False, takes_classes=not is_stdlib)
         result = space.fold(substitution.original, args, kwargs, folder)
         if result is not DECLINED:

@@ -12,6 +12,7 @@ import random
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from tracer.errors import Recapture, Unsupported
@@ -53,8 +54,8 @@ def _talk_to_the_outside(name: str, space: Space, /, *args: Value, **kwargs: Val
     )
 
 
-for _function in (print, warnings.warn, input, open):
-    rule(_function)(functools.partial(_talk_to_the_outside, _function.__name__))
+for _talker in (print, warnings.warn, input, open):
+    rule(_talker)(functools.partial(_talk_to_the_outside, _talker.__name__))
 
 
 # Imports
@@ -145,7 +146,7 @@ def _check_released(held: list[Obj]) -> None:
 # Filters for warnings. Where no break is allowed, a block that only silences them is let through.
 
 
-def _warnings_rule(*names: str) -> Any:
+def _warnings_rule(*names: str) -> Callable[[rulebook.Rule], rulebook.Rule]:
     return lambda handler: function_rule("warnings", *names)(function_rule("_py_warnings", *names)(handler))
 
 

@@ -368,6 +368,7 @@ def _store(space: Space, owner: Value, name: Value, value: Value = MISSING) -> V
             return result
         if _is_data_descriptor(space, attribute):
             raise space.error(AttributeError, hook)
+    attrs: Obj | None
     if issubclass(type(owner), type):
         if kinds.is_immutable(owner):
             raise Unsupported(f"an attribute of the immutable class {owner.__name__} is changed")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _abc
+import _abc  # type: ignore[import-not-found]
 import abc
 import operator
 import types
@@ -181,7 +181,8 @@ def _mro(space: Space, cls: type) -> Value:
 
 @method(type, "__subclasses__")
 def _subclasses(space: Space, cls: type) -> Value:
-    gate, found = space.gate, type.__subclasses__(cls)
+    gate = space.gate
+    found: list[type] = type.__subclasses__(cls)
     gate.expect(f"type.__subclasses__({gate.constant(cls)})", "==", gate.constant(found))
     return space.new(list, list(found))
 

@@ -22,7 +22,7 @@ def checked(space: Space, result: Value, cls: type, complaint: str) -> Value:
     return space.then(result, _check, cls, complaint)
 
 
-def _check(cls: type, complaint: str, result: Any) -> Any:
+def _check(cls: Any, complaint: str, result: Any) -> Any:
     if not isinstance(result, cls):
         raise TypeError(complaint.format(type(result).__name__))
     return int.__index__(result) if cls is int else result

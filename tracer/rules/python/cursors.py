@@ -66,7 +66,7 @@ def take(space: Space, iterator: Any) -> Value:
 
 
 def take_from_each(space: Space, cls: type, strict: bool, iterators: tuple[Value, ...]) -> Value:
-    items = []
+    items: list[Value] = []
     for each in iterators:
         item = take(space, each)
         if item is DONE:

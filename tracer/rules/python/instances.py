@@ -113,8 +113,8 @@ def _new_scalar(base: type) -> Any:
     return new
 
 
-for _base in (int, float, str):
-    rule(_base.__new__)(_new_scalar(_base))
+for _scalar in (int, float, str):
+    rule(_scalar.__new__)(_new_scalar(_scalar))
 
 
 @rule(super)
@@ -148,7 +148,7 @@ def _get_state(instance: object) -> Any:
 
 
 def _reduce(instance: Any, protocol: int) -> Any:
-    cls = type(instance)
+    cls: Any = type(instance)
     if cls.__reduce__ is not object.__reduce__:
         return instance.__reduce__()
     if protocol < 2 or hasattr(cls, "__getnewargs_ex__"):

@@ -21,7 +21,7 @@ from tracer.space.rulebook import DECLINED, family, rule
 from tracer.space.space import Space
 
 _ADAPTERS = (zip, map, filter, enumerate)
-_READABLE = frozenset(type(iter(each)) for each in ([], (), range(1), "", "\N{DEGREE SIGN}"))
+_READABLE = frozenset(type(iter(each)) for each in ([0], (0,), range(1), "", "\N{DEGREE SIGN}"))
 """Iterators from outside whose items can be read without taking them."""
 
 
@@ -187,11 +187,10 @@ def _iterator_slots(real: Any) -> Any:
                 operator.length_hint(it.data) if type(it := space.force(it)) is Cursor else DECLINED
             )
         if cls.__module__ in ("builtins", "collections", "_collections", "itertools"):
-            is_exact = lambda space, it: space.type_of(it) is cls  # noqa: E731
             if name == "__iter__":
                 return lambda space, iterator: space.force(iterator)
             if name == "__next__":
-                return lambda space, it: _next(space, it) if is_exact(space, it) else DECLINED
+                return lambda space, it: _next(space, it) if space.type_of(it) is cls else DECLINED
     return None
 
 

@@ -136,7 +136,7 @@ for _name in _REFLECTED_COMPARISONS:
     _comparison(_name)
 
 rule(object.__eq__)(lambda space, left, right: is_same(space, left, right) or NotImplemented)
-rule(object.__lt__, object.__le__, object.__gt__, object.__ge__)(lambda space, left, right: NotImplemented)
+rulebook.method(object, "__lt__ __le__ __gt__ __ge__")(lambda space, left, right: NotImplemented)
 
 
 @rule(object.__ne__)

@@ -20,10 +20,14 @@ from tracer.space.space import Space
 _SETS = (set, frozenset)
 
 
+def _membership_test(space: Space, members: Value) -> Any:
+    return vars(set if issubclass(space.type_of(members), set) else frozenset)["__contains__"]
+
+
 @method(_SETS, "__contains__")
 def _contains(space: Space, members: Value, item: Value) -> Value:
     if space.type_of(item) is set:
-        return space.then(space.call(frozenset, (item,)), space.type_of(members).__contains__, members)  # type: ignore[attr-defined]
+        return space.then(space.call(frozenset, (item,)), _membership_test(space, members), members)
     return _has(space, members, item)
 
 
@@ -37,9 +41,9 @@ def _has(space: Space, members: Value, key: Value) -> bool:
         and type(key) is not Obj
         and is_simple_key(key)
     ):
-        base = space.gate.constant(kinds.container_base(members.cls))
-        answer: bool = kinds.container_base(members.cls).__contains__(source.real, key)  # type: ignore[union-attr]
-        source.expect(f"{base}.__contains__({HOLE}, {space.gate.constant(key)})", "is", str(answer))
+        contains, constant = _membership_test(space, members), space.gate.constant
+        answer: bool = contains(source.real, key)
+        source.expect(f"{constant(contains)}({HOLE}, {constant(key)})", "is", str(answer))
         return answer
     return key in space.contents(members)
 

@@ -83,7 +83,7 @@ def _built_in_spec(space: Space, spec: Value) -> tuple[PyTreeSpec, set[type]]:
     real = real_spec(Folder(space), spec)
     key = (_built_in_spec, spec)
     if key not in space.notes:
-        nodes: Any = real.__getstate__()[0]
+        nodes = layout.state_of(real)[0]
         has_custom = any(node[layout.KIND] == layout.CUSTOM for node in nodes)
         classes = {n[layout.METADATA] for n in nodes if n[layout.KIND] in (layout.NAMEDTUPLE, layout.STRUCTSEQUENCE)}
         space.notes[key] = None if has_custom else classes

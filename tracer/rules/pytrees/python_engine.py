@@ -28,7 +28,7 @@ class _EngineFolder(TreeFolder):
         self.remember(engine._LEAF_SPEC, space.pinned(engine._LEAF_SPEC))
 
     def _opens(self, cls: Any) -> bool:
-        key = collections.namedtuple if engine.is_namedtuple_class(cls) else cls
+        key: Any = collections.namedtuple if engine.is_namedtuple_class(cls) else cls
         entry = self.space.get_key(self._registry, self.space.key(self.space.pinned(key)))
         if entry is MISSING:
             return False

@@ -43,7 +43,7 @@ class TreeFolder(Folder):
 
     def skeleton(self, tree: Value, depth: int = 0) -> Any:
         space = self.space
-        cls = space.visible_type(tree)
+        cls: Any = space.visible_type(tree)
         if not self.is_node(cls):
             return Leaf(tree)
         if cls is types.NoneType:
@@ -52,6 +52,7 @@ class TreeFolder(Folder):
             raise NotStatic
         tree = space.force(tree)
         data = space.contents(tree)
+        real: Any
         if issubclass(cls, dict):
             real = cls(self.to_real(space.member(tree, "default_factory"))) if cls is collections.defaultdict else cls()
             for key, item in dict.items(data):

@@ -185,7 +185,7 @@ def _legacy_constructor(dtype: torch.dtype | None, space: Space, data: Value) ->
 
 
 for _cls in (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor):
-    rule(_cls)(functools.partial(_legacy_constructor, None if _cls is torch.Tensor else _cls.dtype))  # type: ignore[arg-type]
+    rule(_cls)(functools.partial(_legacy_constructor, None if _cls is torch.Tensor else _cls.dtype))
 
 function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__", "Tensor.__contains__")(
     _refuse("Python reads the values in a tensor", "Return the tensor, and read it outside.")

@@ -99,7 +99,7 @@ def _leave_device(space: Space, device: torch.device, *error: Value) -> Value:
     return space.graph.modes.close()
 
 
-rule(torch.autograd._profiler_enabled)(probed(torch.autograd._profiler_enabled))
+rule(_C._autograd._profiler_enabled)(probed(_C._autograd._profiler_enabled))
 
 
 @rule(torch.autocast_increment_nesting)
@@ -146,7 +146,7 @@ def _log_usage(space: Space, name: Value) -> None:
 
 @function_rule("torch.autograd.profiler", "record_function.__enter__", "record_function.__exit__")
 def _label_for_profiler(space: Space, function: Value, label: Value, *error: Value) -> Value:
-    if space.force(probe(space, torch.autograd._profiler_enabled, (), {})) and not space.fullgraph:
+    if space.force(probe(space, _C._autograd._profiler_enabled, (), {})) and not space.fullgraph:
         raise Unsupported("a range is labelled while the profiler runs")
     if space.type_of(space.call(getattr, (label, "record"))) is not types.NoneType:
         return DECLINED
