@@ -10,6 +10,7 @@ import torch
 
 import polyfills
 import tracer
+from polyfills.optree_c.layout import SINCE_0_20
 from polyfills.registry import name_of
 from polyfills.verification import split_keywords
 from tests.polyfills import optree_examples, stdlib_examples
@@ -41,12 +42,17 @@ def is_captured(original, build_example):
     graphs = Graphs()
 
     def plain(*example):
-        return call_and_consume(torch.ones(1), original, *split_keywords(example))
+        return unshared(call_and_consume(torch.ones(1), original, *split_keywords(example)))
+
+    def unshared(result):
+        """Before 0.20, specs share their private lists of keys with each other and with callbacks."""
+        shares = not SINCE_0_20 and getattr(original, "__name__", "") in ("compose", "one_level", "transform", "walk")
+        return repr(result) if shares else result
 
     def compiled(*example):
         try:
             function = whole(call_and_consume, graphs)
-            return function(torch.ones(1), original, *split_keywords(example))
+            return unshared(function(torch.ones(1), original, *split_keywords(example)))
         except tracer.Unsupported:
             raise Refused from None
 

@@ -103,6 +103,14 @@ class Fakes:
     def meta(self, tensor: torch.Tensor, shape: tuple[Any, ...], stride: tuple[Any, ...]) -> Meta:
         return self._intern((tensor.dtype, tensor.device, tensor.requires_grad), shape, stride)
 
+    def settle(self, tensors: list[Any]) -> None:
+        """Give tensors whose sizes have all been fixed the metadata of static ones."""
+        for tensor in tensors:
+            meta = tensor.meta
+            if not meta.is_unique:
+                kind = (meta.dtype, meta.device, meta.requires_grad)
+                tensor.meta = self._intern(kind, tuple(map(int, meta.shape)), tuple(map(int, meta.stride)))
+
     def with_grad(self, meta: Meta, requires_grad: bool) -> Meta:
         return self._intern((meta.dtype, meta.device, requires_grad), meta.shape, meta.stride)
 

@@ -45,6 +45,8 @@ class GraphInputs:
         self.at_risk: dict[TensorValue, None] = {}  # written before an op that data can fail
         self.written: dict[TensorValue, bool] = {}  # and whether writing again is harmless
         self.bare: dict[Input, None] = {}  # tensors that must have no attributes of their own
+        self.is_beyond_undoing = False  # whether an op can fail after a write that no copy undoes
+        self._has_changed_more_than_data = False
         self._tensors: list[TensorValue] = []
         self._unshared: dict[Input, None] = {}
         self._read: set[TensorValue] = set()
@@ -61,7 +63,7 @@ class GraphInputs:
         varying = {}
         if not isinstance(real, torch.nn.Parameter):
             varying = self._heap.variation.symbolic_dims(source, shape)
-        if marks := real.__dict__:
+        if (marks := real.__dict__) and self._heap.variation.allows_marks:
             for mark in ("_dynamo_dynamic_indices", "_dynamo_weak_dynamic_indices"):
                 varying.update({dim % len(shape): -1 - dim for dim in marks.get(mark, ())})
             for dim in marks.get("_dynamo_static_indices", ()):
@@ -88,7 +90,7 @@ class GraphInputs:
     def add_number(self, number: Sym, dtype: torch.dtype) -> tuple[fx.Node, torch.Tensor]:
         key = (number.source, dtype)
         if key not in self._numbers:
-            make, constant = torch.scalar_tensor, self._gate.constant
+            make, constant = torch.tensor, self._gate.constant
             expression = f"{constant(make)}({self._gate.name(number.source)}, dtype={constant(dtype)}, device='cpu')"
             with torch._C._DisableFuncTorch():
                 example = make(number.source.real, dtype=dtype, device="cpu")
@@ -122,13 +124,24 @@ class GraphInputs:
 
     def note_operation(self, operands: list[TensorValue], predicted: Prediction, overwrites: bool) -> None:
         if self.written and predicted.seen.can_fail:
+            self.is_beyond_undoing = self._has_changed_more_than_data
             self.at_risk.update({t: None for t, repeatable in self.written.items() if not repeatable})
         for position in predicted.written:
             base = operands[position].base or operands[position]
             if base.source is not None:
+                before, after = operands[position].meta, predicted.written[position]
+                has_history = after.requires_grad and torch.is_grad_enabled()
+                is_reshaped = operands[position] is base and (before.shape, before.stride) != (
+                    after.shape,
+                    after.stride,
+                )
+                self._has_changed_more_than_data |= has_history or is_reshaped
                 is_only_use = base not in self._read and operands.count(operands[position]) == 1
                 self.written[base] = overwrites and is_only_use
         self._read.update(operands)
+
+    def writes_to_shared_memory(self) -> bool:
+        return bool(self.written and memory_layout(*(each.source.real for each in self._tensors if each.source)))
 
     def expect_same_tensors(self) -> None:
         """Record the facts about all tensors. The modes must be as they were at the start."""

@@ -48,6 +48,10 @@ class Prediction(NamedTuple):
     is_unique: bool  # whether it holds for these very operands only
 
 
+class NeedsStaticSizes(Unsupported):
+    """The operation works, but not on fake tensors with symbolic sizes."""
+
+
 class OperationFails(Exception):
     """The operation raises `error` on any tensors with this metadata."""
 
@@ -181,4 +185,5 @@ def _explain(question: Question, error: Exception) -> Exception:
                 if not type(real).__name__.endswith("LinAlgError"):
                     return OperationFails(real)
     first_line = str(error).partition("\n")[0]
-    return Unsupported(f"`{name}` cannot be run on fake tensors: {first_line}")
+    refusal = Unsupported if question.is_static else NeedsStaticSizes
+    return refusal(f"`{name}` cannot be run on fake tensors: {first_line}")

@@ -64,7 +64,7 @@ class _Operands:
     def __init__(self, recorder: Recorder, target: object) -> None:
         self.recorder = recorder
         self.tensors: list[TensorValue] = []
-        self.sizes: list[torch.SymInt] = []
+        self.sizes: list[Any] = []
         self.key: list[object] = [target, recorder.modes.key]
 
     def convert(self, value: Value) -> Any:
@@ -92,6 +92,10 @@ class _Operands:
             return self.convert(value._value_)
         if kinds.is_foreign_scalar(kind) and hasattr(kind, "item"):
             return self.convert(value.item())
+        if kind is Obj and kinds.native_base(value.cls) in (int, float):
+            return self.convert(recorder.heap.contents(value))
+        if kind is type(torch.FloatTensor):
+            return self.convert(f"{value.__module__}.{value.__name__}")
         if value is int or value is float or value is bool:
             return self.convert({int: torch.int64, float: torch.float64, bool: torch.bool}[value])
         cls = recorder.heap.visible_type(value)
@@ -122,6 +126,8 @@ class Recorder:
         self.operations = 0
         self.random_operations = 0
         self.can_fail = False
+        self.is_unfused = False  # whether it must run operation by operation, whatever the backend
+        self.random_nodes: list[fx.Node] = []
         self.last_write = 0  # the step of the last operation in place
         self.regions = {self.main.graph: self.main}
         self._keeps_autograd = False
@@ -176,9 +182,12 @@ class Recorder:
         tensor.node, tensor.meta = node, meta
         self.metas[node] = meta
         if base is not None:
-            tensor.base = base = base.base or base
-            if not base.meta.requires_grad:
-                base.views += (tensor,)
+            tensor.base = base.base or base
+            if node.name.startswith(("detach", "data")):
+                return tensor
+            tensor.viewed = viewed = base.viewed or base
+            if not viewed.meta.requires_grad:
+                viewed.views += (tensor,)
         return tensor
 
     def number_as_tensor(self, number: Sym, dtype: torch.dtype) -> TensorValue:
@@ -202,6 +211,7 @@ class Recorder:
     def require_autograd(self, tensor: TensorValue, feature: str) -> None:
         """Have autograd see each operation, for the sake of `feature`."""
         if self.backend_traces:
+            self.stay_unfused_for(tensor)
             raise Unsupported(
                 f"{feature} needs autograd to see each operation, and this backend fuses them",
                 'Compile with fullgraph=False or with backend="eager".',
@@ -209,6 +219,11 @@ class Recorder:
         if not self._keeps_autograd:
             self._keeps_autograd = True
             self.region.call(keep_autograd, self.node(tensor))
+
+    def stay_unfused_for(self, tensor: Value) -> None:
+        """A break is about to watch the gradient of `tensor`, which a fused graph that used it would hide."""
+        if type(tensor) is TensorValue and tensor.source is None and tensor.node.users and tensor.meta.requires_grad:
+            self.is_unfused = True
 
     def set_modes(self, settings: Settings | None = None) -> None:
         """Bring the modes in the graph to `settings`, or to what they are now."""
@@ -238,7 +253,14 @@ class Recorder:
         key = (*operands.key, *kwargs)
         predicted = None if self.modes.wraps_tensors else self._memo.get(key)
         if predicted is None:
-            predicted = self._predict(target, name, node_args, node_kwargs, operands, key)
+            try:
+                predicted = self._predict(target, name, node_args, node_kwargs, operands, key)
+            except prediction.NeedsStaticSizes:
+                for size in operands.sizes + [size for tensor in operands.tensors for size in tensor.meta.shape]:
+                    int(size)  # which fixes it
+                self.fakes.settle(operands.tensors)
+                operands.sizes[:] = map(int, operands.sizes)
+                predicted = self._predict(target, name, node_args, node_kwargs, operands, key)
 
         result, tensors, seen = predicted.result, operands.tensors, predicted.seen
         if predicted.written:
@@ -251,7 +273,9 @@ class Recorder:
             return tensors[result.operand]
 
         node = self.emit(*_spelling(target, name), node_args, node_kwargs, name)
-        self.random_operations += seen.is_random
+        if seen.is_random:
+            self.random_operations += 1
+            self.random_nodes += [node] * (type(result) is NewTensor and self.region is self.main)
         self.can_fail |= seen.can_fail
         self.inputs.note_operation(tensors, predicted, name in _OVERWRITES)
         for position, meta in predicted.written.items():
@@ -278,7 +302,8 @@ class Recorder:
 
         metas = [tensor.meta for tensor in operands.tensors]
         is_static = not self.symbols.inputs or not (
-            operands.sizes or any(torch.SymInt in map(type, m.shape + m.stride) for m in metas)
+            torch.SymInt in map(type, operands.sizes)
+            or any(torch.SymInt in map(type, m.shape + m.stride) for m in metas)
         )
         may_write = prediction.is_in_place(name) or "out" in kwargs
         question = Question(name, run, metas, operands.key, may_write, self.modes.wraps_tensors, is_static)
@@ -305,8 +330,8 @@ class Recorder:
         starts_history = meta.requires_grad and not tensor.meta.requires_grad
         tensor.meta = meta
         if starts_history and not meta.is_unique:
-            base = tensor.base or tensor
-            for alias in (base, *base.views):
+            viewed = tensor.viewed or tensor
+            for alias in (viewed, *viewed.views):
                 if alias is not tensor and not alias.meta.requires_grad:
                     alias.meta = self.fakes.with_grad(alias.meta, True)
 

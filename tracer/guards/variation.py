@@ -9,8 +9,14 @@ class Variation:
     def __init__(self, dynamic: bool | None) -> None:
         self._dynamic = dynamic
         self.has_symbolic_sizes = dynamic is True
+        self.allows_marks = True
+        self.ids_are_ints = False
         self._numbers: dict[str, str | None] = {}  # None once it has changed
         self._shapes: dict[tuple[str, int], tuple[tuple[int, ...], set[int]]] = {}
+
+    def stop(self) -> None:
+        """Keep everything static from now on."""
+        self._dynamic, self.allows_marks = False, False
 
     def is_symbolic(self, source: Input) -> bool:
         if self._dynamic is False:

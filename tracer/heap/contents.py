@@ -90,6 +90,8 @@ def _read_mapping(heap: Heap, mapping: Obj, base: type[Any], source: Input) -> A
     are_literals = {str, int}.issuperset(map(type, keys))
     if are_literals:
         source.facts += (_has_keys(heap, all_keys, keys),)
+        if int in map(type, keys):
+            heap.note_number_as_key(max(key for key in keys if type(key) is int))
     else:
         keys = [heap.key(key) for key in heap.force(gate.child(source, tuple(keys), f"(*{all_keys},)"))]
 

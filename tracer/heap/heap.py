@@ -17,6 +17,7 @@ from tracer.heap.values import MISSING, OUTSIDE, Bound, Identity, Journal, Obj, 
 
 STORE_MEMBER = "store_member"
 _PLAIN_MAPPINGS = (dict, collections.OrderedDict)
+_LOWEST_ADDRESS = 1 << 22
 _FALSY = (Fact(f"not {HOLE}"),)
 _READ_ONLY_TYPES = (property, staticmethod, classmethod, kinds.InstanceMethod)
 
@@ -40,6 +41,8 @@ class Heap(Outside):
         self.hard_keys: dict[Value, Value] = {}  # keys that Python code compares, and their hashes
         self.ordinary_attributes: dict[tuple[int, str], tuple[Value, Value]] = {}  # see `getattr`
         self._class_attributes: dict[tuple[int, str], Value] = {}
+        self._kinds_of_address: set[type] = set()
+        self.changed_at = OUTSIDE  # the last step that changed any value
         self._known_mros: set[int] = set()
         self._namespaces: dict[int, Obj] = {}
         self.measured: set[Obj] = set()  # containers whose length or keys were read
@@ -93,6 +96,10 @@ class Heap(Outside):
             found = self._namespaces[id(cls)] = self.force(source)
             found.owner = cls
         return found
+
+    def forget_lookups(self) -> None:
+        self._class_attributes.clear()
+        self.ordinary_attributes.clear()
 
     def lookup(self, cls: type, name: str) -> Value:
         """The attribute `name` in the MRO of `cls`, or MISSING."""
@@ -234,6 +241,8 @@ class Heap(Outside):
     def key(self, value: Value) -> Value:
         """`value` in the form that a real dict or set can hold as a key."""
         value = self.concrete(value)
+        if type(value) is Identity or type(value) is int:
+            self.note_number_as_key(value)
         if type(value) in kinds.ATOMS:
             return value
         if type(value) is tuple:
@@ -252,6 +261,14 @@ class Heap(Outside):
             raise Unsupported("a bound method or a slice is used as a key")
         return value
 
+    def note_number_as_key(self, number: Value) -> None:
+        """If the `id` of an outside object and an int that could be one are both keys, it must be an int too."""
+        if self.source_of(number.of) if type(number) is Identity else number > _LOWEST_ADDRESS:
+            self._kinds_of_address.add(type(number))
+            if len(self._kinds_of_address) > 1:
+                self.variation.ids_are_ints = True
+                raise Recapture
+
     def compares_by_identity(self, cls: type) -> bool:
         return all(self.lookup(cls, name) is vars(object)[name] for name in ("__eq__", "__hash__"))
 
@@ -261,7 +278,7 @@ class Heap(Outside):
             self.reads.append((mapping, key))
         if mapping.data is not None:
             return mapping.data.get(key, MISSING)
-        if type(key) is not str and not is_simple_key(key):
+        if type(key) is not str and not _can_skip_reading(mapping, key):
             return self.contents(mapping).get(key, MISSING)
         known, source = mapping.known, mapping.source
         if known is None:
@@ -289,7 +306,7 @@ class Heap(Outside):
         return found
 
     def store_key(self, mapping: Obj, key: Value, value: Value) -> None:
-        if mapping.data is None and not is_simple_key(key):
+        if mapping.data is None and not _can_skip_reading(mapping, key):
             self.contents(mapping)
         self._record(mapping, "__setitem__", (key, value), key)
         self._update(mapping, key, value)
@@ -308,8 +325,7 @@ class Heap(Outside):
         else:
             mapping.data[key] = value
         if mapping.owner is not None and not isinstance(mapping.owner, Obj):
-            self._class_attributes.clear()
-            self.ordinary_attributes.clear()
+            self.forget_lookups()
 
     def mutate(self, container: Obj, method: str, *args: Any, recorded: tuple[Value, ...] = ()) -> Value:
         """Apply a method that only moves items. If it raises, nothing has changed.
@@ -321,11 +337,11 @@ class Heap(Outside):
         self._record(container, method, recorded or args)
         return result
 
-    def append(self, container: Obj, value: Value) -> None:
-        """Add to a list or deque without reading it."""
-        self._record(container, "append", (value,))
+    def add_item(self, container: Obj, method: str, item: Value) -> None:
+        """Add to a list, deque or set without reading it."""
+        self._record(container, method, (item,))
         if container.data is not None:
-            container.data.append(value)
+            getattr(container.data, method)(item)
 
     # The journal
 
@@ -344,11 +360,19 @@ class Heap(Outside):
     def _record(self, target: Obj, method: str, args: tuple[Value, ...], key: Value = MISSING) -> None:
         if target.born < self.barrier:
             self.check_barrier(target)
+        self.changed_at = self.step
         if target.source is not None:
             if target.journal is None:
                 target.journal = Journal()
                 self.written.append(target)
             target.journal.add(method, args, key)
+
+
+def _can_skip_reading(mapping: Obj, key: Value) -> bool:
+    """A tuple can equal a key of another class, which the journal would not know. Registries have none."""
+    return is_simple_key(key) and (
+        type(key) is not tuple or (mapping.source is not None and mapping.source.is_constant)
+    )
 
 
 def is_simple_key(key: Value) -> bool:

@@ -176,7 +176,7 @@ class Outside:
                 return real
             if kind is tuple or kind is slice:
                 return self._read_tuple(source)
-            if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
+            if kind in kinds.BOUND_METHODS:
                 return self._read_method(source)
             if kind is not types.FunctionType:
                 self._object_types.add(kind)
@@ -205,8 +205,10 @@ class Outside:
         self._expect_type(source)
         owner = child(source, real.__self__, f"{HOLE}.__self__")
         if type(function) is not Input:
-            instance = "None, " if type(function) is types.ClassMethodDescriptorType else ""
-            rebound = f"{self.gate.constant(function)}.__get__({instance}{HOLE}.__self__)"
+            descriptor, binder = self.gate.constant(function), self.gate.constant(kinds.bind_in_c)
+            rebound = f"{binder}({descriptor}, {HOLE}.__self__)"
+            if type(function) is types.ClassMethodDescriptorType:
+                rebound = f"{descriptor}.__get__(None, {HOLE}.__self__)"
             source.expect(HOLE, "==", rebound)
         return Bound(function, owner, source)
 
@@ -239,6 +241,10 @@ def _unbind(method: Any) -> Any:
             return descriptor
     for cls in type(owner).__mro__:
         descriptor = vars(cls).get(name)
-        if type(descriptor) in kinds.METHOD_DESCRIPTORS and owner is not None and descriptor.__get__(owner) == method:  # type: ignore[union-attr]
+        if (
+            type(descriptor) in kinds.METHOD_DESCRIPTORS
+            and owner is not None
+            and kinds.bind_in_c(descriptor, owner) == method
+        ):
             return descriptor
     return None

@@ -60,13 +60,14 @@ class Journal:
 
 
 class TensorValue(Obj):
-    __slots__ = ("base", "meta", "node", "views", "written_at")
+    __slots__ = ("base", "meta", "node", "viewed", "views", "written_at")
 
     def __init__(self, cls: type, born: int, source: Input | None = None) -> None:
         super().__init__(cls, born, None, source)
         self.meta: Any = None  # for an input, None until its metadata is needed and guarded
         self.node: Any = None
         self.base: TensorValue | None = None  # the tensor whose memory it shares
+        self.viewed: TensorValue | None = None  # the one whose autograd history it shares
         self.views: tuple[TensorValue, ...] = ()
         self.written_at = OUTSIDE  # the last step that changed its memory
 

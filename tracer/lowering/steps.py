@@ -134,7 +134,7 @@ def import_from(module: Any, name: str) -> Any:
     submodule = sys.modules.get(f"{module.__name__}.{name}")
     if submodule is None:
         path = getattr(module, "__file__", None) or "unknown location"
-        raise ImportError(f"cannot import name {name!r} from {module.__name__!r} ({path})")
+        raise ImportError(f"cannot import name {name!r} from {module.__name__!r} ({path})", name=module.__name__)
     return submodule
 
 

@@ -85,9 +85,9 @@ class Space(Protocol):
     def load_global(self, scope: Scope, name: str) -> Any: ...
     def load_cell(self, cell: Any) -> Any: ...
     def type_of(self, value: Any) -> type: ...
-    def error(self, cls: type[BaseException], *args: Any, cause: Any = None) -> Raised: ...
+    def error(self, cls: type[BaseException], *args: Any, cause: Any = None, **fields: Any) -> Raised: ...
     def set_context(self, error: Any, context: Any) -> None: ...
-    def leave_with_error(self, frame: Frame, error: Any) -> None: ...
+    def add_to_traceback(self, frame: Frame, error: Any) -> None: ...
     def reach_last_step(self) -> None: ...
 
 
@@ -108,17 +108,19 @@ def run(space: Space, raised: Raised | None = None) -> Any:
 def unwind(space: Space, raised: Raised) -> None:
     """Move to the handler of an exception, or raise it again if there is none."""
     frames, error = space.frames, raised.error
-    if raised.needs_context and (context := handled_exception(frames)) is not None:
-        space.set_context(error, context)
+    if raised.needs_context:
+        space.set_context(error, handled_exception(frames))
     while frames:
         frame = frames[-1]
+        if not frame.scope.is_ours:
+            space.add_to_traceback(frame, error)
         handler = frame.program.handlers[frame.pc - 1] if frame.pc else None
         if handler is not None:
             del frame.stack[handler.depth :]
             frame.stack += (None, error) if handler.pushes_offset else (error,)
             frame.pc = handler.target
             return
-        space.leave_with_error(frames.pop(), error)
+        frames.pop()
         if isinstance(frame, GeneratorFrame):
             frame.state = State.FINISHED
             if issubclass(space.type_of(error), StopIteration):
@@ -154,7 +156,7 @@ def _advance(space: Space) -> Any:
                 elif kind == LOAD_GLOBAL:
                     if (value := space.load_global(frame.scope, a)) is UNBOUND:
                         frame.pc = pc
-                        raise space.error(NameError, f"name {a!r} is not defined")
+                        raise space.error(NameError, f"name {a!r} is not defined", name=a)
                     stack.append(value)
                 elif kind == POP:
                     stack.pop()

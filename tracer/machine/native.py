@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, TracebackType
 from typing import Any, NoReturn
 
 from tracer.lowering import steps
@@ -18,17 +18,22 @@ _CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 _NO_COLUMNS = 0b1110_1000  # begins an entry of a location table that gives only a line
 
 
-def call_site(frame: Frame) -> CallSite:
+def call_site(frame: Frame, pc: int | None = None) -> CallSite:
     """A function that makes a call, and shows in tracebacks and warnings as `frame` does."""
-    filename, line, name = frame.location
+    original = frame.program.code
     code = _CALL.replace(
-        co_filename=filename,
-        co_firstlineno=line,
-        co_name=name,
-        co_qualname=frame.program.code.co_qualname,
+        co_filename=original.co_filename,
+        co_firstlineno=frame.program.lines[max((frame.pc if pc is None else pc) - 1, 0)],
+        co_name=original.co_name,
+        co_qualname=original.co_qualname,
         co_linetable=bytes((_NO_COLUMNS, 0)) * (len(_CALL.co_code) // 2),
     )
     return FunctionType(code, frame.scope.globals)
+
+
+def traceback_at(site: CallSite, below: TracebackType | None) -> TracebackType:
+    frame = site(sys._getframe, (), {})
+    return TracebackType(below, frame, frame.f_lasti, frame.f_code.co_firstlineno)
 
 
 def nested_call_site(frames: Sequence[Frame]) -> CallSite:
@@ -97,26 +102,20 @@ class NativeSpace:
         found = scope.globals.get(name, UNBOUND)
         return scope.builtins.get(name, UNBOUND) if found is UNBOUND else found
 
-    def error(self, cls: type[BaseException], *args: Any, cause: Any = None) -> Raised:
-        return Raised(steps.exception_to_raise(cls(*args), ABSENT if cause is None else cause))
+    def error(self, cls: type[BaseException], *args: Any, cause: Any = None, **fields: Any) -> Raised:
+        return Raised(steps.exception_to_raise(cls(*args, **fields), ABSENT if cause is None else cause))
 
-    def set_context(self, error: BaseException, context: BaseException) -> None:
-        if error is not context:
+    def set_context(self, error: BaseException, context: BaseException | None) -> None:
+        context = sys.exception() if context is None else context
+        if context is not None and context is not error and not isinstance(context, Raised):
             error.__context__ = context
 
-    def leave_with_error(self, frame: Frame, error: BaseException) -> None:
-        """Add `frame` to the traceback."""
-        filename, line, _ = frame.location
+    def add_to_traceback(self, frame: Frame, error: BaseException) -> None:
+        filename, _, name = frame.location
         below = error.__traceback__
-        listed = below and (below.tb_frame.f_code.co_filename, below.tb_lineno) == (filename, line)
-        if listed or frame.scope.is_ours:
-            return
-        try:
-            self._site(frame)(throw, (error,), {})
-        except BaseException:
-            entry = without_our_frames(error).__traceback__
-            assert entry is not None
-            entry.tb_next = below
+        code = below and below.tb_frame.f_code
+        if not code or (code.co_filename, code.co_name) != (filename, name) or code.co_code != _CALL.co_code:
+            error.__traceback__ = traceback_at(self._site(frame), below)
 
     def reach_last_step(self) -> None:
         raise AssertionError("native frames have no limit on steps")

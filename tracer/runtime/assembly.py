@@ -35,7 +35,14 @@ def finish_graph(trace: Trace) -> fx.GraphModule:
     graph = trace.space.graph
     assert trace.writer is not None
     graph.set_modes(graph.modes.initial)
-    graph.main.finish(tuple(trace.writer.outputs))
+    outputs = trace.writer.outputs
+    if graph.backend_traces and graph.random_nodes:
+        # A backend drops what no output needs, and the draws after it would then differ.
+        needed = set(outputs)
+        for node in reversed(graph.main.graph.nodes):
+            needed.update(node.all_input_nodes if node in needed else ())
+        outputs.update({node: "_" for node in graph.random_nodes if node not in needed})
+    graph.main.finish(tuple(outputs))
     return graph.main.module()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import linecache
 import weakref
@@ -16,8 +17,9 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from tracer.errors import BackendError
 from tracer.graph.fakes import make_fake
-from tracer.graph.modes import default_devices
+from tracer.graph.modes import default_devices, recover
 from tracer.graph.recorder import Recorder, TracingBackend
+from tracer.graph.symbols import hint
 
 Compiler = Callable[..., Callable[..., Any]]
 
@@ -72,6 +74,9 @@ class Backend:
 
         A recapture for Python's sake often finds the same graph, which is then not compiled again.
         """
+        weakref.finalize(module, _forget_source, type(module))
+        if graph.is_unfused and self.traces:
+            return _forward_of(module)
         if graph.symbols.inputs or graph.main.submodules or graph.inputs.written:
             return self._compile(module, graph)
         inputs = [graph.metas[argument.node] for argument in graph.inputs.arguments]
@@ -89,7 +94,6 @@ class Backend:
         return run
 
     def _compile(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
-        weakref.finalize(module, _forget_source, type(module))
         try:
             with torch.random.fork_rng(devices=[]):
                 compiled = module.forward if self._backend == "eager" else self._run_compiler(module, graph)
@@ -101,20 +105,25 @@ class Backend:
             if any(type(cause).__name__ == "InvalidCxxCompiler" for cause in causes):
                 problem = 'Inductor found no working C++ compiler. Install one, or use backend="eager".'
                 raise BackendError(problem) from error
+            if self.traces and _fails_by_itself(module, graph):
+                return _forward_of(module)  # which raises, and plain Python then raises the user's error
             raise BackendError(f"the backend {self.name!r} failed: {type(error).__name__}: {error}") from error
         if not callable(compiled):
             raise BackendError(f"the backend {self.name!r} returned {compiled!r}, which is not callable")
         if compiled is module or getattr(compiled, "__self__", None) is module:
-            _LazyGraphModule.force_recompile(module)
-            return module.forward
+            return _forward_of(module)
         return compiled
 
     def _run_compiler(self, module: fx.GraphModule, graph: Recorder) -> Callable[..., Any]:
         examples = [argument.example for argument in graph.inputs.arguments]
         annotate(graph)
+        if not self.traces:
+            _forward_of(module)  # a lazy `forward` prints each error that it meets
         if not self.traces and not graph.symbols.inputs:
             return self._compiler(module, examples)
-        mode = FakeTensorMode(shape_env=graph.symbols.shape_env, static_shapes=True)
+        shape_env = graph.symbols.shape_env
+        shape_env.settings = dataclasses.replace(shape_env.settings, allow_scalar_outputs=True)  # for a loop's backward
+        mode = FakeTensorMode(shape_env=shape_env, static_shapes=True)
         fakes = []  # the mode's memo holds them weakly
         for node, _, example in graph.inputs.arguments:
             meta = graph.metas.get(node)
@@ -125,6 +134,29 @@ class Backend:
                 fakes.append(mode.from_tensor(example, static_shapes=True))
         with tracing(TracingContext(mode)):
             return self._compiler(module, examples)
+
+
+def _forward_of(module: fx.GraphModule) -> Callable[..., Any]:
+    _LazyGraphModule.force_recompile(module)
+    return module.forward
+
+
+def _fails_by_itself(module: fx.GraphModule, graph: Recorder) -> bool:
+    """Whether the graph raises when it is simply run, on copies of its inputs."""
+
+    def copy(example: Any) -> Any:
+        if not isinstance(example, torch.Tensor):
+            return hint(example)
+        with torch.inference_mode(example.is_inference()):
+            return example.clone()
+
+    try:
+        with torch.random.fork_rng(devices=[]):
+            module(*(copy(argument.example) for argument in graph.inputs.arguments))
+    except Exception:
+        recover(graph.modes.initial, graph.modes.had_levels)
+        return True
+    return False
 
 
 def annotate(graph: Recorder) -> None:

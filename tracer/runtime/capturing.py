@@ -6,7 +6,6 @@ import collections
 import contextlib
 import dataclasses
 import logging
-import operator
 import sys
 import traceback
 import warnings
@@ -28,6 +27,7 @@ from tracer.space.rulebook import is_indivisible
 from tracer.space.space import Space
 
 _log = logging.getLogger("tracer")
+_WATCH_GRADIENTS = frozenset({"register_hook", "retain_grad"})  # which a frame may do after its break
 _MAX_RECAPTURES = 200
 _MAX_REPEATS = 8  # of one call site among the frames of a break
 
@@ -120,13 +120,12 @@ def _trace(space: Space, request: Request) -> Trace:
     try:
         result = interpreter.run(space)
     except Raised as raised:
-        error, frame = space.force(raised.error), space.escaping[1]
-        _log.info("%s%r is raised at %s", error.cls.__name__, error.data, frame and frame.location)
-        if not space.deviates or frame is None:
+        error = space.force(raised.error)
+        _log.info("%s%r is raised", error.cls.__name__, error.data)
+        if not space.deviates:
             return Trace(space)  # plain Python raises it, with its traceback and effects
-        result = space.pinned(call_site(frame)), throw, (error,), space.new(dict, {})
         writer = _commit(space)
-        return Trace(space, writer, f"{space.gate.constant(operator.call)}({writer.listed(result)})")
+        return Trace(space, writer, f"{space.gate.constant(throw)}({writer.expression(error)})")
     except Break as stop:
         return _pause(space, stop, request)
     writer = _commit(space)
@@ -144,6 +143,9 @@ def _pause(space: Space, stop: Break, request: Request) -> Trace:
     if earlier is not None:
         raise Recapture(earlier, cause)
     position, values = snapshot(frames)
+    if any(not _WATCH_GRADIENTS.isdisjoint(frame.program.code.co_names) for frame in frames if not frame.scope.is_ours):
+        for value in values:
+            space.graph.stay_unfused_for(value)
     writer = _commit(space)
     function, args, kwargs = stop.call
     parts = (function, tuple(args), space.new(dict, kwargs), handled_exception(frames), tuple(values))
@@ -158,6 +160,8 @@ def _earlier_step(space: Space) -> int | None:
     """The step to break at instead, if these frames cannot or should not be resumed."""
     frames = space.frames
     steps = [level.step for level in space.graph.modes.levels]
+    if space.changed_at == space.step:  # the step was half done when it gave up
+        steps.append(space.step)
     sites: collections.Counter[object] = collections.Counter()
     for frame in frames:
         sites[frame.program, frame.pc] += not frame.scope.is_ours
@@ -177,6 +181,9 @@ def _commit(space: Space) -> Writer:
         raise Recapture(level.step, Unsupported("a transform or an inference mode is left open"))
     for check in space.before_commit:
         check()
+    if space.graph.symbols.inputs and space.graph.inputs.writes_to_shared_memory():
+        space.variation.stop()  # backends need the true offsets of such inputs
+        raise Recapture
     modes = space.graph.modes
     for (setter, *args), setting in modes.current().items():
         if setting != modes.initial[(setter, *args)]:

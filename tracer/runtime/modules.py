@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ class CompiledModule:
     __slots__ = ()
     _orig_mod: nn.Module
     _compiled_call: Callable[..., Any]
-    _compile: Callable[[nn.Module], nn.Module]
+    _compile: Callable[[Any], Any]
 
     def __init_subclass__(cls) -> None:
         """Keeps the class out of any registry of subclasses that the module's bases have."""
@@ -23,10 +24,31 @@ class CompiledModule:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._compiled_call(*args, **kwargs)
 
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        """Code that calls `type(self)(...)`, as slicing does, gets a plain module."""
+        return _original_class(cls)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._orig_mod, name)  # whose class may have gained attributes since
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "__class__":  # as a parametrization does. The original lacks what the new class adds.
+            call = functools.partial(_original_class(value).__call__, self)
+            object.__setattr__(self, "_compiled_call", self._compile(call))
+
+    def __copy__(self) -> Any:
+        return self._compile(copy.copy(self._orig_mod))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self._compile(copy.deepcopy(self._orig_mod, memo))
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return self._compile, (self._orig_mod,)
 
-    __deepcopy__ = __copy__ = None
+
+def _original_class(cls: type) -> Any:
+    return cls.__mro__[cls.__mro__.index(CompiledModule) + 1]
 
 
 @functools.lru_cache(maxsize=256)

@@ -47,6 +47,7 @@ class Rollback:
         written = {tensor.node for tensor in graph.inputs.written}
         self._written = [position for position, each in enumerate(graph.inputs.arguments) if each.node in written]
         self._can_fail = graph.can_fail
+        self._is_possible = not graph.inputs.is_beyond_undoing
         self._is_random = bool(graph.random_operations)
         self._gpus = {meta.device for meta in set(graph.metas.values()) if meta.device.type == "cuda"}
 
@@ -63,7 +64,7 @@ class Rollback:
         """Run the graph, and leave it in `namespace` under `name` for later calls."""
         namespace[name] = run
         written = [args[position] for position in self._written]
-        if sum(tensor.nbytes for tensor in written) > _MAX_BYTES_FOR_FIRST_RUN:
+        if not self._is_possible or sum(tensor.nbytes for tensor in written) > _MAX_BYTES_FOR_FIRST_RUN:
             return run(*args)
         saved = self.save(*written)
         try:
@@ -78,7 +79,7 @@ class Rollback:
         """Whether all is as it was before the graph ran. Call this while handling its exception."""
         self._recover_modes()
         error = sys.exception()
-        is_from_data = self._can_fail and "memory" not in str(error).lower()
+        is_from_data = self._can_fail and self._is_possible and "memory" not in str(error).lower()
         if not isinstance(error, Exception) or (self._written and not is_from_data and type(error) is not _Undone):
             return False
         _log.info("a graph raised %r, so its segment runs as plain Python", error)

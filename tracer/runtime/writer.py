@@ -106,7 +106,7 @@ class Writer:
     def _method(self, method: Bound) -> str:
         kind = type(method.function)
         if kind in kinds.METHOD_DESCRIPTORS:
-            return f"{self._constant(method.function)}.__get__({self.expression(method.owner)})"
+            return self._call(kinds.bind_in_c, (method.function, method.owner))
         if kind is types.ClassMethodDescriptorType:
             return f"{self._constant(method.function)}.__get__(None, {self.expression(method.owner)})"
         return self._call(types.MethodType, (method.function, method.owner))
@@ -121,6 +121,9 @@ class Writer:
     def _object(self, value: Obj) -> str:
         if isinstance(value.owner, Obj) and value.owner.attrs is value:
             return self._attrs_of(self.expression(value.owner))
+        if self._space.hard_keys and issubclass(value.cls, (dict, set, frozenset)):
+            for key in self._unfinished.intersection(value.data).intersection(self._space.hard_keys):
+                raise Recapture(key.born, Unsupported("a new object is a key inside itself, so it cannot be rebuilt"))
         if value.cls in (list, dict) and value not in self._unfinished:
             self._unfinished.add(value)  # if a cycle leads back here, it is allocated and filled
             return self._define(value, self._display(value.data))
@@ -128,7 +131,9 @@ class Writer:
         if id(value) in self._made:
             return self._made[id(value)][0]
         name = self._define(value, source)
+        self._unfinished.add(value)
         self._fill(value, name)
+        self._unfinished.discard(value)
         return name
 
     def _display(self, data: Any) -> str:

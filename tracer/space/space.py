@@ -36,13 +36,12 @@ class Space(Heap):
     def __init__(self, variation: Variation, *, fullgraph: bool, backend_traces: bool) -> None:
         super().__init__(variation)
         self.fullgraph = fullgraph
-        self.outer_exception = sys.exception()
+        self._outer_exception = sys.exception()
         self.graph = Recorder(self, backend_traces)
         self.frames: list[Frame] = []
         self.last_step = config.max_steps
         self.planned_break: Unsupported | None = None  # what happens at `last_step`
         self.max_depth = sys.getrecursionlimit()
-        self.escaping: tuple[Value, Frame | None] = (None, None)  # and the first frame that it left
         self.deviates = False  # whether it has done what plain Python would refuse to
         self.generators: list[Obj] = []
         self.polyfill_calls: set[int] = set()  # the steps at which a polyfill was inlined
@@ -205,8 +204,8 @@ class Space(Heap):
 
     # Exceptions
 
-    def error(self, cls: type[BaseException], *args: Value, cause: Value = None) -> Raised:
-        error = self.new(cls, args)
+    def error(self, cls: type[BaseException], *args: Value, cause: Value = None, **fields: Value) -> Raised:
+        error = self.new(cls, args, **fields)
         if cause is not None:
             error.members = {"__cause__": cause, "__context__": cause, "__suppress_context__": True}
         return Raised(error)
@@ -229,17 +228,27 @@ class Space(Heap):
             return Unsupported(f"{type(error).__name__}: {error}")
         return self.error(type(error), *args)
 
+    def outer_exception(self) -> Input:
+        """What the caller of the compiled function is handling."""
+        return self.gate.derive(self._outer_exception, f"{self.gate.constant(sys.exception)}()")
+
     def set_context(self, error: Value, context: Value) -> None:
         error, context = self.force(error), self.force(context)
-        if error is not context:
+        if context is None:
+            if error.source is None and "__context__" not in (error.members or ()):
+                self.store_member(error, "__context__", self.outer_exception())
+        elif error is not context:
             if context.members and context.members.get("__context__") is error:
                 self.store_member(context, "__context__", None)  # CPython leaves no cycle
             self.store_member(error, "__context__", context)
 
-    def leave_with_error(self, frame: Frame, error: Value) -> None:
-        """Tracebacks are not modelled. An exception that leaves a capture is raised natively."""
-        if self.escaping[0] is not error:
-            self.escaping = (error, frame)
+    def add_to_traceback(self, frame: Frame, error: Value) -> None:
+        """The `data` of a new traceback is a frame, its position, and the traceback below."""
+        error = self.force(error)
+        below = self.member(error, "__traceback__")
+        if type(below) is not Obj or below.source is not None or below.data[0] is not frame:
+            entry = self.new(types.TracebackType, (frame, frame.pc, None if below is MISSING else below))
+            self.store_member(error, "__traceback__", entry)
 
     def reach_last_step(self) -> None:
         raise self.planned_break or GiveUp(
@@ -332,7 +341,8 @@ def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **
     is_stdlib = substitution.traceable.__module__.startswith("polyfills.stdlib")
     must_fold = is_stdlib or getattr(substitution.original, "__name__", "") == "__hash__"
     if substitution.can_constant_fold_through and (config.fold or must_fold):
-        folder = Folder(space, fixes_numbers=False, takes_classes=not is_stdlib)
+        only_folds = substitution.traceable.__name__ == "needs_constants"
+        folder = Folder(space, fixes_numbers=only_folds, takes_classes=not is_stdlib)
         result = space.fold(substitution.original, args, kwargs, folder)
         if result is not DECLINED:
             if not is_our_module(getattr(substitution.original, "__module__", None)):

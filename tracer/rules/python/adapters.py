@@ -84,10 +84,7 @@ def next_adapted(space: Space, adapter: Obj) -> Value:
     if adapter.cls is filter:
         return space.call(_next_filtered, parts)
     if adapter.cls is enumerate:
-        space.check_barrier(adapter)
-        item = space.call(next, (parts[0], DONE))
-        adapter.data = (parts[0], parts[1] + 1)
-        return space.then(item, _numbered, parts[1])
+        return space.call(_next_numbered, (adapter, parts[0]))
     function, strict, *iterators = parts
     if all(is_plain(space, each) for each in iterators):
         items = take_from_each(space, map, strict, tuple(iterators))
@@ -120,8 +117,18 @@ def _next_filtered(function: Any, iterator: Iterator[Any]) -> Any:
         return DONE
 
 
-def _numbered(count: int, item: Any) -> Any:
-    return DONE if item is DONE else (count, item)
+@indivisible
+def _next_numbered(adapter: Any, iterator: Iterator[Any]) -> Any:
+    item = next(iterator, DONE)
+    return DONE if item is DONE else (_take_number(adapter), item)
+
+
+@intrinsic
+def _take_number(space: Space, adapter: Obj) -> Value:
+    space.check_barrier(adapter)
+    iterator, count = adapter.data
+    adapter.data = (iterator, count + 1)
+    return count
 
 
 def _apply(function: Callable[..., Any], items: Any) -> Any:

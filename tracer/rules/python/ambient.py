@@ -67,18 +67,16 @@ def _module(space: Space, name: str) -> Value:
         return space.force(found)
     if not space.fullgraph:
         raise Unsupported(f"`{name}` is imported for the first time")
-    space.native(importlib.import_module, name) if importlib.util.find_spec(
-        name.partition(".")[0]
-    ) else _raise_not_found(space, name)
+    if importlib.util.find_spec(name.partition(".")[0]) is None:
+        _raise_not_found(space, name)
+    space.native(importlib.import_module, name)
     raise Recapture
 
 
 def _raise_not_found(space: Space, name: str) -> None:
     top = name.partition(".")[0]
-    raised = space.error(ModuleNotFoundError, f"No module named {top!r}")
-    raised.error.members = {"name": top}
     space.gate.expect(f"{space.gate.constant(importlib.util.find_spec)}({top!r})", "is", "None")
-    raise raised
+    raise space.error(ModuleNotFoundError, f"No module named {top!r}", name=top)
 
 
 @rule(steps.import_module)
@@ -180,6 +178,8 @@ def _get_variable(variable: Any) -> Any:
 
 @method(contextvars.ContextVar, "get")
 def _get(space: Space, variable: Obj, *default: Value) -> Value:
+    if space.reads is not None:
+        space.reads.append((variable, MISSING))
     if variable.data:
         return variable.data[-1][1]
     source = variable.source
@@ -237,7 +237,7 @@ def _take_state(generator: random.Random, copy: random.Random) -> None:
     generator.setstate(copy.getstate())
 
 
-def _draw(space: Space, name: str, generator: Value, args: tuple[Value, ...]) -> Value:
+def _draw(space: Space, name: str, generator: Value, /, *args: Value, **kwargs: Value) -> Value:
     generator, gate = space.force(generator), space.gate
     if space.type_of(generator) is not random.Random or generator.source is None:
         return DECLINED
@@ -248,10 +248,10 @@ def _draw(space: Space, name: str, generator: Value, args: tuple[Value, ...]) ->
         generator.data = [copy, 0]
         space.add_effect(_take_state, generator, copy)
     copy = generator.data[0]
-    reals = space.real_object(args)
-    number = space.native(getattr(copy.real, name), *reals)
+    reals, keywords = space.real_object(args), {key: space.real_object(each) for key, each in kwargs.items()}
+    number = space.native(getattr(copy.real, name), *reals, **keywords)
     generator.data[1] += 1
-    arguments = ", ".join(map(gate.constant, reals))
+    arguments = ", ".join([*map(gate.constant, reals), f"**{gate.constant(keywords)}"])
     source = gate.derive(number, f"({gate.name(copy)}.{name}({arguments}), {generator.data[1]})[0]")
     source.is_typed = True
     return Sym(source)
@@ -260,10 +260,10 @@ def _draw(space: Space, name: str, generator: Value, args: tuple[Value, ...]) ->
 def _draws(name: str) -> None:
     if name in vars(random.Random):
         function_rule("random", f"Random.{name}")(
-            lambda space, _, generator, *args: _draw(space, name, generator, args)
+            lambda space, _, /, *args, **kwargs: _draw(space, name, *args, **kwargs)
         )
     else:
-        rule(getattr(random.Random, name))(lambda space, generator, *args: _draw(space, name, generator, args))
+        rule(getattr(random.Random, name))(lambda space, *args: _draw(space, name, *args))
 
 
 for _name in (

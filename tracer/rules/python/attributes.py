@@ -198,6 +198,8 @@ def _read_field(space: Space, descriptor: Any, owner: Value) -> Value:
         return getattr(owner, name)
     if not isinstance(owner, Obj) and not kinds.is_pinned(type(owner)) and not callable(owner):
         return _read_constant_field(space, descriptor, space.concrete(owner))
+    if name.startswith("__annotat"):
+        space.check_can_leave(owner)
     owner = space.as_object(owner)
     if issubclass(owner.cls, torch.Tensor) and descriptor.__objclass__ is torch._C.TensorBase:
         raise Unsupported(f"`{name}` of a {owner.cls.__name__} is read")
@@ -206,7 +208,9 @@ def _read_field(space: Space, descriptor: Any, owner: Value) -> Value:
     if is_unset and kinds.is_immutable(descriptor.__objclass__) and not kinds.is_slot(descriptor):
         for cls, prototype in rulebook.PROTOTYPES.items():
             if issubclass(owner.cls, cls):
-                return _read_constant_field(space, descriptor, prototype(space, owner, name))
+                found = _read_constant_field(space, descriptor, prototype(space, owner, name))
+                owner.members = {**(owner.members or {}), name: found} if isinstance(found, Obj) else owner.members
+                return found
         raise Unsupported(f"`{name}` of a new {owner.cls.__name__} is read")
     if found is MISSING and owner.cls is types.CellType:
         raise space.error(ValueError, "Cell is empty")
@@ -238,9 +242,7 @@ def _missing(space: Space, owner: Value, name: str) -> Exception:
             layout = {"__slots__": (name,), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
             space.native(getattr, type(cls.__name__, (), layout)(), name)
         subject = f"{space.type_name(owner)!r} object"
-    raised = space.error(AttributeError, f"{subject} has no attribute {name!r}")
-    raised.error.members = {"name": name, "obj": owner}
-    return raised
+    return space.error(AttributeError, f"{subject} has no attribute {name!r}", name=name, obj=owner)
 
 
 def _name(space: Space, name: Value) -> str:
@@ -445,7 +447,7 @@ def _store_field(space: Space, descriptor: Any, owner: Value, value: Value = MIS
     setter = rulebook.SETTERS.get(id(descriptor))
     if setter is not None and value is not MISSING:
         return setter(space, owner, value)
-    if name == "__dict__" and type(owner) is Obj and owner.source is None and space.type_of(value) is dict:
+    if name == "__dict__" and type(owner) is Obj and owner.source is None and issubclass(space.type_of(value), dict):
         owner.attrs = space.force(value)
         return None
     if not isinstance(owner, Obj) or not kinds.is_writable(descriptor):

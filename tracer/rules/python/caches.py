@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from tracer.errors import Recapture, Unsupported
@@ -67,7 +68,8 @@ def _rehearse(call: Any, function: Callable[..., Any], args: Any, kwargs: Any) -
 def _forbid_writes(space: Space) -> None:
     space.barrier = space.step
     space.reads = []
-    space.notes[_rehearse] = space.graph.random_operations
+    space.forget_lookups()
+    space.notes[_rehearse] = (space.graph.operations, space.graph.random_operations)
 
 
 @intrinsic
@@ -77,8 +79,15 @@ def _give_up(space: Space) -> None:
 
 @intrinsic
 def _fill_cache(space: Space, call: Value) -> None:
-    is_stale = any(owner.journal is not None for owner, _ in space.reads or ())
-    if is_stale or space.notes[_rehearse] != space.graph.random_operations:
+    graph, (operations, random_operations) = space.graph, space.notes[_rehearse]
+    is_stale = any(
+        owner.journal is not None or (owner.cls is ContextVar and owner.data) for owner, _ in space.reads or ()
+    )
+    if (
+        is_stale
+        or (graph.inputs.written and graph.operations > operations)
+        or graph.random_operations > random_operations
+    ):
         raise Unsupported("a cached function draws random numbers or reads what this graph writes")
     space.real_object(call)()
     raise Recapture

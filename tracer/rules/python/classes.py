@@ -40,6 +40,13 @@ def is_same(space: Space, left: Value, right: Value) -> bool:
             return False  # ours never come from outside, except across a break
     if space.type_of(left) is not space.type_of(right):
         return False
+    if space.type_of(left) in (str, float, bytes) and Input in (type(left), type(right)):
+        # Equal ones need not be the same object, so their values settle nothing.
+        left, right = (each if type(each) is Input else space.concrete(each) for each in (left, right))
+        texts = [space.gate.name(each) if type(each) is Input else space.gate.hold(each) for each in (left, right)]
+        is_one = operator.is_(*(each.real if type(each) is Input else each for each in (left, right)))
+        space.gate.expect(texts[0], "is" if is_one else "is not", texts[1])
+        return is_one
     left, right = space.concrete(left), space.concrete(right)
     if left is right:
         return True
@@ -72,7 +79,8 @@ def identity(space: Space, function: Any, value: Value) -> Value:
         return function(value)
     source = space.source_of(value)
     key = (Identity, function, id(value if source is None else source.real))
-    return space.notes.setdefault(key, Identity(function, value))
+    found = space.notes.setdefault(key, Identity(function, value))
+    return identity_as_int(space, found) if source is not None and space.variation.ids_are_ints else found
 
 
 rule(id)(lambda space, value: identity(space, id, value))

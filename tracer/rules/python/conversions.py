@@ -62,7 +62,8 @@ def _len(space: Space, value: Value) -> Value:
     result = space.call_special(value, "__len__")
     if result is MISSING:
         raise space.type_error("object of type '{}' has no len()", value)
-    return result if type(result) is int and result >= 0 else space.then(result, _as_length)
+    is_checked = (type(result) is int and result >= 0) or space.type_of(value) is list
+    return result if is_checked else space.then(result, _as_length)
 
 
 def _as_length(result: Any) -> int:

@@ -47,6 +47,7 @@ def take(space: Space, iterator: Any) -> Value:
     """The next item of a plain iterator, or DONE."""
     if iterator.born < space.barrier:
         space.check_barrier(iterator)
+    space.changed_at = space.step
     if type(iterator) is Cursor:
         try:
             item = next(iterator.data, DONE)
@@ -122,8 +123,13 @@ def _recipe(space: Space, iterator: Cursor) -> tuple[Any, ...]:
     if issubclass(space.type_of(iterator.origin), kinds.DICT_VIEWS):
         container = space.contents(container[0])
     growth = 0 if iterator.is_exhausted or type(container) is range else len(container) - iterator.size
-    if growth < 0 or (growth and iterator.maker is not list.__iter__):
-        raise Recapture(iterator.born, Unsupported("an iterator outlives a change to its container"))
+    is_reordered = (
+        isinstance(container, (set, frozenset)) and type(iterator.origin) is Obj and not iterator.origin.source
+    )
+    if growth < 0 or (growth and iterator.maker is not list.__iter__) or (is_reordered and not iterator.is_exhausted):
+        raise Recapture(
+            iterator.born, Unsupported("an iterator over a new set or a changed container is needed outside the graph")
+        )
     return _advanced, iterator.maker, iterator.origin, None if iterator.is_exhausted else iterator.taken
 
 

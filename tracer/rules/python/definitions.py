@@ -12,7 +12,8 @@ from typing import Any
 
 from tracer.errors import Recapture, Unsupported
 from tracer.heap.values import MISSING, Obj, Value
-from tracer.space.rulebook import RECIPES, indivisible, intrinsic, method, rule
+from tracer.rules.python.instances import allocate
+from tracer.space.rulebook import DECLINED, RECIPES, indivisible, intrinsic, method, rule
 from tracer.space.space import Space
 
 _PROPERTY_PARTS = ("fget", "fset", "fdel")
@@ -82,9 +83,25 @@ _wrapper_rule(staticmethod)
 _wrapper_rule(classmethod)
 
 
-@rule(property)
-def _property(space: Space, fget: Value = None, fset: Value = None, fdel: Value = None) -> Value:
-    return space.new(property, None, fget=fget, fset=fset, fdel=fdel)
+@rule(property.__new__)
+def _new_property(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return allocate(space, cls, property)
+
+
+@method(property, "__init__")
+def _init_property(
+    space: Space, made: Obj, fget: Value = None, fset: Value = None, fdel: Value = None, doc: Value = None
+) -> Value:
+    if made.source is not None:
+        return DECLINED
+    made.members, made.data = dict(zip(_PROPERTY_PARTS, (fget, fset, fdel), strict=True)), doc
+    return None
+
+
+def _make_property(cls: Any, *parts: Any) -> Any:
+    made = property.__new__(cls)
+    property.__init__(made, *parts)
+    return made
 
 
 def _replacer(name: str, part: str) -> None:
@@ -97,4 +114,4 @@ def _replacer(name: str, part: str) -> None:
 for _name, _part in zip(("getter", "setter", "deleter"), _PROPERTY_PARTS, strict=True):
     _replacer(_name, _part)
 
-RECIPES[property] = lambda _, made: (property, *made.members.values())
+RECIPES[property] = lambda _, made: (_make_property, made.cls, *made.members.values(), made.data)

@@ -11,6 +11,7 @@ from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import steps
 from tracer.machine.frame import handled_exception
+from tracer.machine.native import call_site, traceback_at
 from tracer.rules.python.instances import allocate
 from tracer.space import rulebook
 from tracer.space.folding import Folder, NotStatic
@@ -89,7 +90,6 @@ def _store_cause(space: Space, error: Obj, cause: Value) -> None:
 rulebook.GETTERS[id(_FIELDS["args"])] = Space.contents
 rulebook.SETTERS[id(_FIELDS["args"])] = _store_args
 rulebook.SETTERS[id(_FIELDS["__cause__"])] = _store_cause
-rulebook.SETTERS[id(_FIELDS["__traceback__"])] = lambda space, error, traceback: None
 rulebook.PROTOTYPES[BaseException] = lambda space, error, _: _blank(error.cls, error.data)
 
 
@@ -101,7 +101,14 @@ def _make_exception(cls: Any, *args: Any) -> Any:
 
 
 rulebook.RECIPES[BaseException] = lambda _, made: (_make_exception, made.cls, *made.data)
-method(BaseException, "with_traceback")(lambda space, error, traceback: error)
+rulebook.RECIPES[types.TracebackType] = lambda space, made: (
+    traceback_at,
+    space.pinned(call_site(*made.data[:2])),
+    made.data[2],
+)
+method(BaseException, "with_traceback")(
+    lambda space, error, entry: space.store_member(error, "__traceback__", entry) or error
+)
 method(BaseException, "add_note")(lambda space, error, note: space.call(_add_note, (error, note)))
 
 
@@ -120,9 +127,7 @@ def _exception_to_raise(space: Space, value: Value, cause: Value = MISSING) -> V
 @rule(sys.exception)
 def _current_exception(space: Space) -> Value:
     handled = handled_exception(space.frames)
-    if handled is not None:
-        return handled
-    return space.gate.derive(space.outer_exception, f"{space.gate.constant(sys.exception)}()")
+    return space.outer_exception() if handled is None else handled
 
 
 rule(sys.exc_info)(rulebook.traced(lambda: _exception_info(sys.exception())))

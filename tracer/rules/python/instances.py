@@ -8,6 +8,8 @@ import inspect
 import types
 from typing import Any
 
+import optree
+
 from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.heap import kinds
@@ -167,6 +169,6 @@ def _reduce_ex(space: Space, instance: Value, protocol: Value) -> Value:
     cls = space.type_of(instance)
     base = kinds.native_base(cls)
     is_known = base in (object, dict, list, tuple, int, float, str)
-    if not is_known and space.lookup(cls, "__reduce__") is object.__reduce__:
+    if not is_known and cls is not optree.PyTreeSpec and space.lookup(cls, "__reduce__") is object.__reduce__:
         raise Unsupported(f"a {cls.__name__} is copied or pickled")
     return space.call(_reduce, (instance, protocol))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
-from tracer.heap.values import Identity, Obj, Value
-from tracer.rules.python.classes import identity_as_int
+from tracer.heap.values import Obj, Value
 from tracer.space.rulebook import Rule, indivisible, intrinsic
 from tracer.space.space import Space
 
@@ -22,23 +22,16 @@ def keyed(handler: Rule) -> Rule:
     def call(space: Space, container: Value, key: Value, *args: Value, **kwargs: Value) -> Value:
         if type(key) is not str:
             key = space.key(key)
-            if type(key) is Identity and space.source_of(container) and _holds_ints(space, container):
-                key = identity_as_int(space, key)
+            if type(key) is tuple and issubclass(space.type_of(container), dict):
+                space.get_key(container, key)  # which reads the keys that might equal it
         if space.hard_keys and _needs_comparing(space, container, key):
             if isinstance(key, Obj) and key.cls in (list, dict, set):
-                space.native(
-                    dict.get if issubclass(space.type_of(container), dict) else set.add,
-                    {} if issubclass(space.type_of(container), dict) else set(),
-                    key.cls(),
-                )
+                is_dict = issubclass(space.type_of(container), dict)
+                space.native(operator.contains, {} if is_dict else set(), key.cls())  # for the wording of its TypeError
             return space.call(_with_equal_key, (settled, container, key, args, space.new(dict, kwargs)))
         return handler(space, container, key, *args, **kwargs)
 
     return call
-
-
-def _holds_ints(space: Space, container: Value) -> bool:
-    return int in map(type, space.contents(container))
 
 
 def _needs_comparing(space: Space, container: Value, key: Value) -> bool:

@@ -151,7 +151,9 @@ def _negate(equal: object) -> Any:
 
 def _unary(function: Any, name: str, complaint: str) -> None:
     @rule(function)
-    def apply(space: Space, value: Value, *rest: Value) -> Value:
+    def apply(space: Space, value: Value, *rest: Value, **digits: Value) -> Value:
+        if digits:
+            return apply(space, value, *rest, digits["ndigits"]) if list(digits) == ["ndigits"] else DECLINED
         operands = [space.force(each) for each in (value, *rest)]
         if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)):
             return numbers.compute(space, function, operands)
@@ -172,8 +174,8 @@ _unary(round, "__round__", "type {} doesn't define __round__ method")
 
 
 @rule(pow)
-def _pow(space: Space, base: Value, exponent: Value, *modulus: Value) -> Value:
-    return DECLINED if modulus else space.call(operator.pow, (base, exponent))
+def _pow(space: Space, base: Value, exp: Value, mod: Value = None) -> Value:
+    return space.call(operator.pow, (base, exp)) if mod is None else DECLINED
 
 
 @rule(operator.getitem)

@@ -115,7 +115,7 @@ def _pure(real: Any) -> rulebook.Rule | None:
     return None
 
 
-@function_rule("re", "compile", "match", "fullmatch", "search", "sub", "split", "findall", "escape")
+@function_rule("re", "_compile", "compile", "match", "fullmatch", "search", "sub", "split", "findall", "escape")
 @function_rule("textwrap", "dedent", "indent")
 @function_rule("posixpath", "basename", "dirname", "join", "splitext")
 def _fold_python_function(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
@@ -152,4 +152,7 @@ def _evaluate_in_typing(space: Space, function: Value, /, *args: Value) -> Value
 @function_rule("collections", "namedtuple")
 def _make_namedtuple(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     caller = {"module": space.frames[-1].scope.globals.get("__name__")}
-    return space.fold(space.real_object(function), args, caller | kwargs)
+    cls = space.fold(space.real_object(function), args, caller | kwargs)
+    if cls is not DECLINED:
+        space.define_class(cls, {name: space.pinned(each) for name, each in vars(cls).items()})
+    return cls

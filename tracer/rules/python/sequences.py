@@ -55,7 +55,31 @@ def _like(space: Space, cls: type, items: Any) -> Value:
 
 rule(slice)(lambda space, first, *rest: space.native(slice, first, *rest))
 rule(steps.make_list)(lambda space, *items: space.new(list, list(items)))
-method(kinds.CONTAINERS, "__len__")(Space.length)
+
+
+def _appended(sequence: Obj) -> list[Value] | None:
+    """What has been appended to a list from outside, if nothing else has been done to it."""
+    entries = sequence.journal.entries.values() if sequence.journal else ()
+    if sequence.cls is not list or sequence.data is not None or any(name != "append" for name, _ in entries):
+        return None
+    return [args[0] for _, args in entries]
+
+
+@method(kinds.CONTAINERS, "__len__")
+def _length(space: Space, container: Value) -> Value:
+    """The length of a list that is only added to is a number like any other, and may change."""
+    appended = _appended(container) if type(container) is Obj else None
+    if appended is None:
+        return space.length(container)
+    container.known = container.known or {}
+    if len not in container.known:
+        container.known[len] = space.gate.child(container.source, len(container.source.real), f"len({HOLE})")
+        container.known[len].is_typed = True
+    return (
+        space.call(operator.add, (container.known[len], len(appended)))
+        if appended
+        else space.force(container.known[len])
+    )
 
 
 def _sequence_rules(cls: type) -> None:
@@ -113,8 +137,14 @@ def _item_from_outside(space: Space, sequence: Obj, index: int) -> Value:
     """One item of a list, whose length and other items then need no facts."""
     source = sequence.source
     assert source is not None
-    if sequence.cls is not list or sequence.journal or not -len(source.real) <= index < len(source.real):
+    appended = _appended(sequence)
+    if appended and -len(appended) <= index < 0:
+        return appended[index]
+    index += len(appended or ()) if index < 0 else 0
+    if appended is None or not -len(source.real) <= index < len(source.real):
         return MISSING
+    if space.reads is not None:
+        space.reads.append((sequence, MISSING))
     sequence.known = sequence.known or {}
     if index not in sequence.known:
         sequence.known[index] = space.gate.child(source, source.real[index], f"{HOLE}[{index}]")
@@ -124,7 +154,7 @@ def _item_from_outside(space: Space, sequence: Obj, index: int) -> Value:
 
 @method((list, deque), "append")
 def _append(space: Space, sequence: Obj, item: Value) -> None:
-    space.append(sequence, item)
+    space.add_item(sequence, "append", item)
 
 
 @method(list, "extend")
@@ -137,7 +167,7 @@ def _extend(space: Space, sequence: Obj, iterable: Value) -> Value:
         sequence.data += items
     else:
         for item in items:
-            space.append(sequence, item)
+            space.add_item(sequence, "append", item)
     return None
 
 
@@ -194,7 +224,7 @@ for _cls in (list, deque):
     for _name in ("clear", "reverse"):
         _mover(_cls, _name, 0)
 _mover(deque, "rotate", 1)
-_mover(deque, "appendleft", 0)
+method(deque, "appendleft")(lambda space, sequence, item: space.add_item(sequence, "appendleft", item))
 _mover(deque, "popleft", 0)
 method(list, "copy")(lambda space, sequence: space.new(list, list(space.contents(sequence))))
 

@@ -52,6 +52,9 @@ def _has(space: Space, members: Value, key: Value) -> bool:
 def _iterate(space: Space, members: Value) -> Value:
     data = space.contents(members)
     if not isinstance(members, Obj) or members.known is None:
+        is_ordered_by_hashes = len(data) > 1 and not space.hard_keys.keys().isdisjoint(data)
+        if is_ordered_by_hashes and not space.frames[-1].scope.is_ours:
+            raise Unsupported("a new set is iterated, in an order that the `__hash__` of its members decides")
         return cursor(space, type(data).__iter__, members)
     if members.journal is not None:
         raise Unsupported("a changed set is iterated, in an order that depends on its history")
@@ -63,7 +66,10 @@ def _iterate(space: Space, members: Value) -> Value:
 @method(set, "add")
 @keyed
 def _add(space: Space, members: Obj, key: Value) -> None:
-    space.mutate(members, "add", key)
+    if type(key) is not Obj and is_simple_key(key):
+        space.add_item(members, "add", key)
+    else:
+        space.mutate(members, "add", key)
 
 
 @method(set, "discard")

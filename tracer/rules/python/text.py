@@ -100,6 +100,24 @@ def _join(space: Space, separator: Value, parts: Value) -> Value:
     return concatenated(space, [each for item in items for each in (separator, item)][1:])
 
 
+@method(str, "__mod__")
+def _percent(space: Space, template: Value, values: Value) -> Value:
+    values = space.force(values)
+    parts = tuple(map(space.force, values if type(values) is tuple else (values,)))
+    if (
+        type(template) is not str
+        or Sym not in map(type, parts)
+        or not all(type(each) in (Sym, *kinds.SCALARS) for each in parts)
+    ):
+        return DECLINED
+    space.native(_format_parts, template, *(each.source.real if type(each) is Sym else each for each in parts))
+    return Deferred(space.step, _format_parts, (template, *parts), None)
+
+
+def _format_parts(template: str, *parts: Any) -> str:
+    return template % parts
+
+
 def _recipe(space: Space, text: Deferred) -> tuple[Any, ...]:
     if TensorValue in map(type, text.args) and space.graph.last_write > text.born:
         space.concrete(text)  # breaks where it was made, since the tensor may have changed since

@@ -96,7 +96,7 @@ def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
         saved, constant = state.pop("to_save", ()), state.pop("non_differentiable", ())
         materialize = state.pop("materialize_grads", True)
         traced = None
-        if _backend_traces():
+        if _must_trace_backward():
             ctx.saved_tensors, saved = saved, ()
             traced = _trace_backward(cls, ctx, args, outputs, materialize)
         del ctx.needs_input_grad
@@ -123,8 +123,8 @@ def _alias(space: Space, tensor: Value) -> Value:
 
 
 @intrinsic
-def _backend_traces(space: Space) -> bool:
-    return space.graph.backend_traces
+def _must_trace_backward(space: Space) -> bool:
+    return space.graph.backend_traces or space.graph.region is not space.graph.main
 
 
 def _trace_backward(cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[Any, ...], materialize: bool) -> Any:
@@ -156,11 +156,16 @@ def _check_reads(space: Space) -> None:
     """A traced `backward` must not depend on data that can change before it runs."""
     reads, space.reads = space.reads or [], None
     for owner, key in reads:
-        if owner.source is None or type(key) is not str or key.startswith("__"):
+        if owner.source is None or (type(key) is str and key.startswith("__")):
+            continue
+        if type(key) is not str:
+            if issubclass(owner.cls, (list, dict, set)) and not owner.source.is_constant:
+                raise Unsupported(f"`backward` reads a {owner.cls.__name__}, which could change before it runs")
             continue
         is_torchs = owner.source.is_constant and str(owner.source.path).startswith("vars(torch")
         found = space.get_key(owner, key) if issubclass(owner.cls, dict) else space.member(owner, key)
         is_data = found is not MISSING and not callable(found.real if type(found) is Input else found)
+        is_torchs |= key == "cell_contents" and space.type_of(found) in (str, torch.dtype)  # as in `custom_bwd`
         if is_data and not is_torchs and not issubclass(space.type_of(found), type(torch)):
             raise Unsupported(
                 f"`backward` reads `{key}`, which could change between forward and backward",
@@ -179,7 +184,9 @@ def _attacher(
     def forward(ctx: Any, *args: Any) -> Any:
         outputs, saved, made = _precomputed.get()
         made.append(ctx)
-        ctx.save_for_backward(*saved)
+        ctx.save_for_backward(*(each if isinstance(each, torch.Tensor) else None for each in saved))
+        if not gives_ctx:
+            ctx.sizes = [None if isinstance(each, torch.Tensor) else each for each in saved]
         ctx.mark_non_differentiable(*(outputs[position] for position in constant))
         ctx.set_materialize_grads(materialize)
         return outputs
@@ -202,7 +209,9 @@ def _attacher(
 def _traced_backward(module: Any, is_tensor: list[bool], has_grad: tuple[bool, ...]) -> Callable[..., Any]:
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         given = [grad for grad, keep in zip(grads, is_tensor, strict=True) if keep]
-        results = iter(module(*given, *ctx.saved_tensors))
+        results = iter(
+            module(*given, *(size if t is None else t for t, size in zip(ctx.saved_tensors, ctx.sizes, strict=True)))
+        )
         return tuple(next(results) if keep else None for keep in has_grad)
 
     return backward
@@ -241,8 +250,6 @@ def _attach(
     else:
         region, has_grad = traced
         saved_nodes = tuple(region.data.lifted)
-        if any(node not in graph.metas for node in saved_nodes):
-            raise Unsupported("`backward` uses a size that changes between calls")
         backward = _traced_backward(region.data.module(), [type(each) is TensorValue for each in outputs], has_grad)
     positions = [position for position, each in enumerate(outputs) if any(each is c for c in constant)]
     attach = _attacher(cls.__name__, backward, positions, space.concrete(materialize), traced is None)

@@ -76,6 +76,18 @@ def shared_inputs(
     return modules, tuple(lifted)
 
 
+def _distinct(space: Space, nodes: Sequence[fx.Node]) -> tuple[fx.Node, ...]:
+    """The higher-order ops take no tensor twice."""
+    graph = space.graph
+    result: dict[fx.Node, None] = {}
+    for node in nodes:
+        copy = graph.region.call(torch.clone, node) if node in result else node
+        if node in graph.metas:
+            graph.metas[copy] = graph.metas[node]
+        result[copy] = None
+    return tuple(result)
+
+
 def _results(space: Space, node: fx.Node, leaves: Value, inputs: Sequence[fx.Node]) -> Value:
     """`leaves`, with each tensor replaced by an output of `node`."""
     graph = space.graph
@@ -143,7 +155,7 @@ def _contiguous(tree: Any) -> Any:
 def _emit_cond(space: Space, pred: Value, first: Value, second: Value, operands: Value, leaves: Value) -> Value:
     graph = space.graph
     modules, lifted = shared_inputs(space, (first.data, second.data), ("cond_true", "cond_false"))
-    inputs = (*map(graph.node, _tensors(space, operands)), *lifted)
+    inputs = _distinct(space, (*map(graph.node, _tensors(space, operands)), *lifted))
     args = (graph.node(space.force(pred)), *modules, inputs)
     return _results(space, graph.emit("call_function", torch.ops.higher_order.cond, args, None, "cond"), leaves, inputs)
 
@@ -170,6 +182,7 @@ def _emit_loop(space: Space, test: Value, body: Value, carry: Value, leaves: Val
     output.args = output.args[0]
     modules, lifted = shared_inputs(space, (test.data, body.data), ("loop_cond", "loop_body"))
     carried = tuple(map(graph.node, _tensors(space, carry)))
+    carried = _distinct(space, lifted + carried)[len(lifted) :]
     node = graph.emit(
         "call_function", torch.ops.higher_order.while_loop, (*modules, carried, lifted), None, "while_loop"
     )
@@ -192,8 +205,10 @@ _CHECKPOINT_OPTIONS = ("context_fn", "determinism_check", "debug", "early_stop",
 def checkpoint(
     function: Any, *args: Any, use_reentrant: Any = None, preserve_rng_state: bool = True, **kwargs: Any
 ) -> Any:
-    if use_reentrant is not False or any(option in kwargs for option in _CHECKPOINT_OPTIONS):
-        untraceable("`checkpoint` is captured only with use_reentrant=False and no further options")
+    # The two kinds give the same gradients, as long as the reentrant one is given a tensor that needs one.
+    is_alike = use_reentrant is True and not kwargs and True in [getattr(arg, "requires_grad", False) for arg in args]
+    if (use_reentrant is not False and not is_alike) or any(option in kwargs for option in _CHECKPOINT_OPTIONS):
+        untraceable("`checkpoint` is given options, or is reentrant with no input that requires grad")
     if not torch.is_grad_enabled():
         return function(*args, **kwargs)
     _enter(())

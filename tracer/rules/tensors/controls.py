@@ -36,6 +36,15 @@ function_rule("torch._dynamo.mutation_guard", "GenerationTracker.tag")(_mark)
 @function_rule("torch._dynamo.eval_frame", "DisableContext.__call__.<locals>._fn")
 @function_rule("torch._dynamo.external_utils", "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper")
 def _disabled(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    source = space.source_of(function)
+    if (
+        source is not None
+        and (source.real.__module__ or "").startswith("torch.optim")
+        and source.real.__name__ == "_init_group"
+    ):
+        return space.call(
+            space.call(getattr, (function, "__wrapped__")), args, kwargs
+        )  # a mark that Dynamo adds for itself
     raise Unsupported(
         f"`{space.name_of(function)}` is marked with torch.compiler.disable",
         "Remove the mark, or compile with fullgraph=False.",

@@ -52,10 +52,20 @@ def record(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: 
         kwargs = kwargs | {"device": space.graph.modes.device}
     if name == "requires_grad_":
         _prepare_new_leaf(space, space.force(args[0]))
+    if name == "retain_grad":
+        space.graph.stay_unfused_for(space.force(args[0]))
     try:
-        return space.graph.call(target, name, args, kwargs)
+        result = space.graph.call(target, name, args, kwargs)
     except OperationFails as failure:
         raise space.adopt_error(failure.error) from None
+    if space.graph.inputs.is_beyond_undoing and (not space.fullgraph or _is_inside_try(space)):
+        reason = f"`{name}` can fail after the shape or the history of an input has been changed in place"
+        raise Recapture(space.step, Unsupported(reason))
+    return result
+
+
+def _is_inside_try(space: Space) -> bool:
+    return any(not frame.scope.is_ours and frame.program.is_protected(frame.pc - 1) for frame in space.frames)
 
 
 def _prepare_new_leaf(space: Space, tensor: Value) -> None:
@@ -126,6 +136,20 @@ def _assume_valid(space: Space, tensor: Value) -> Value:
         return DECLINED
     record(space, torch._assert_async, "_assert_async", (tensor, "a validation failed"), {})
     return True
+
+
+@function_rule("torch", "_assert")
+def _assert(space: Space, function: Value, condition: Value, message: Value) -> Value:
+    condition = space.force(condition)
+    if type(condition) is not TensorValue or space.graph.meta(condition).device.type != "cpu":
+        return DECLINED
+    return record(space, torch._assert_async, "_assert_async", (condition, "an assertion failed"), {})
+
+
+@rulebook.method(type(torch.FloatTensor), "__instancecheck__")
+def _is_of_legacy_type(space: Space, cls: type, value: Value) -> Value:
+    is_tensor = issubclass(space.type_of(value), torch.Tensor)
+    return is_tensor and record(space, None, "type", (value,), {}) == f"{cls.__module__}.{cls.__name__}"
 
 
 @function_rule("torch._library.custom_ops", "CustomOpDef.__call__")

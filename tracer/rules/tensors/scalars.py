@@ -17,7 +17,7 @@ from tracer.space.space import Space
 _ELEMENTWISE = frozenset(
     "add sub rsub mul div truediv true_divide pow eq ne lt le gt ge iadd isub imul itruediv radd rmul".split()
 )
-_TAKES_TENSOR_OF_SAME_DTYPE = frozenset("lerp clamp clip clamp_min clamp_max masked_fill fill".split())
+_TAKES_TENSOR_OF_SAME_DTYPE = frozenset("lerp clamp clip clamp_min clamp_max masked_fill fill where setitem".split())
 
 
 def _is_changing_float(value: Value) -> bool:
@@ -35,6 +35,8 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
     """The result of an operation that is given such a float, or DECLINED."""
     factor = space.force(kwargs.get("alpha", kwargs.get("value")))
     scales = type(factor) is TensorValue or _is_changing_float(factor)
+    if name == "tensor" and type(space.force(args[0]) if args else None) is Sym and space.type_of(args[0]) is int:
+        return space.call(torch.full, ((), args[0]), kwargs)
     if not scales and not any(_is_not_a_constant(space, each) for each in (*args, *kwargs.values())):
         return DECLINED
     original = getattr(torch._C.TensorBase, name) if target is None else target
@@ -42,20 +44,25 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
     args = [space.force(arg) for arg in args]
     if base.startswith("foreach_"):
         return space.call(_for_each, (name.removeprefix("_foreach_"), *args), kwargs)
-    if scales and len(kwargs) == 1:
+    if scales and len(kwargs) == 1 and _can_scale(space, args, factor):
         if base in ("add", "sub") and len(args) == 2:
             return space.call(_with_alpha, (original, *args, factor))
         if base in ("addcmul", "addcdiv") and len(args) == 3:
             return space.call(_with_value, (name.endswith("_"), base == "addcdiv", *args, factor))
     if (
         base in ("tensor", "as_tensor", "scalar_tensor")
+        and args
         and _is_changing_float(args[0])
         and set(kwargs) <= {"dtype", "device"}
     ):
         return space.call(_as_tensor, (space.graph.number_as_tensor(args[0], torch.float64),), kwargs)
     if base in ("full", "full_like", "new_full") and _is_changing_float(args[-1]):
         return space.call(_filled, (original, *args), kwargs)
-    tensor = args[0] if args else None
+    if base in ("full", "full_like", "new_full") and "fill_value" in kwargs:
+        others = {key: value for key, value in kwargs.items() if key != "fill_value"}
+        return space.call(original, (*args, kwargs["fill_value"]), others)
+    tensors = [arg for arg in args[base == "where" :] if type(arg) is TensorValue]
+    tensor = tensors[0] if base == "where" and tensors else args[0] if args else None
     if type(tensor) is not TensorValue:
         return DECLINED
     meta = space.graph.meta(tensor)
@@ -70,8 +77,19 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
             return space.call(torch.scalar_tensor, (value,), {"dtype": dtype})
         return space.graph.number_as_tensor(value, dtype) if _is_changing_float(value) else value
 
-    keywords = {key: convert(value) for key, value in kwargs.items()}
+    keywords = {key: convert(value) for key, value in kwargs.items() if key != "alpha"}
+    if "alpha" in kwargs or not any(map(_is_changing_float, map(space.force, (*args, *kwargs.values())))):
+        return DECLINED
     return space.call(original, [*map(convert, args)], keywords)
+
+
+def _can_scale(space: Space, args: list[Value], factor: Value) -> bool:
+    """Whether the factor can be multiplied in beforehand. If not, torch's own checks must see it."""
+    if type(factor) is TensorValue and space.graph.meta(factor).shape:
+        return False
+    # Kernels differ in how they round a number for 16-bit tensors, so only those can say.
+    dtypes = (torch.float32, torch.float64, *((torch.float16, torch.bfloat16) if type(factor) is TensorValue else ()))
+    return all(type(arg) is TensorValue and space.graph.meta(arg).dtype in dtypes for arg in args)
 
 
 def _dtype_for(name: str, dtype: torch.dtype, rank: int) -> torch.dtype | None:
@@ -98,13 +116,21 @@ def _for_each(name: str, tensors: Sequence[torch.Tensor], /, *args: Any, **kwarg
     return tensors if name.endswith("_") else tuple(results)
 
 
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    """Kernels compute in at least float32, and round once."""
+    return tensor if tensor.dtype is torch.float64 else tensor.float()
+
+
 def _with_alpha(operation: Callable[..., Any], tensor: Any, other: Any, alpha: Any) -> Any:
-    return operation(tensor, other * alpha)
+    result = operation(tensor, _widened(other) * alpha)
+    return result if result is tensor else result.to(torch.result_type(tensor, other))
 
 
 def _with_value(in_place: bool, divides: bool, tensor: Any, first: Any, second: Any, value: Any) -> Any:
-    term = first * value / second if divides else first * value * second
-    return tensor.add_(term) if in_place else tensor + term
+    term = _widened(first) * value / second if divides else _widened(first) * value * second
+    if in_place:
+        return tensor.add_(term)
+    return (tensor + term).to(torch.promote_types(torch.result_type(tensor, first), torch.result_type(tensor, second)))
 
 
 def _as_tensor(number: torch.Tensor, dtype: Any = None, device: Any = None) -> torch.Tensor:

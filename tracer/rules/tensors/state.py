@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tracer.errors import Unsupported
+from tracer.errors import Recapture, Unsupported
 from tracer.graph import modes
 from tracer.heap.values import Value
 from tracer.rules.python.ambient import probe, probed
@@ -150,4 +150,18 @@ def _label_for_profiler(space: Space, function: Value, label: Value, *error: Val
         raise Unsupported("a range is labelled while the profiler runs")
     if space.type_of(space.call(getattr, (label, "record"))) is not types.NoneType:
         return DECLINED
-    return None if error else label
+    opened = space.notes.get(_label_for_profiler)
+    if opened is None:
+        opened = space.notes[_label_for_profiler] = []
+        space.before_commit.append(functools.partial(_check_labels_closed, opened))
+    if not error:
+        opened.append(space.step)
+        return label
+    del opened[-1:]
+    return None
+
+
+def _check_labels_closed(opened: list[int]) -> None:
+    """Plain Python may have to finish the call, and then needs the real range to close."""
+    if opened:
+        raise Recapture(opened[0], Unsupported("a range of the profiler is still open at a graph break"))

@@ -11,7 +11,7 @@ from torch.autograd import grad_mode
 
 from tracer.errors import Unsupported
 from tracer.graph.modes import Level
-from tracer.heap.values import TensorValue, Value
+from tracer.heap.values import Obj, TensorValue, Value
 from tracer.rules.python.ambient import probe
 from tracer.rules.tensors.operations import operation, record
 from tracer.space.rulebook import DECLINED, function_rule, rule
@@ -92,8 +92,13 @@ def _exit_inference_mode(space: Space, function: Value, manager: Value, *error: 
 @function_rule("torch.autograd", "grad")
 def _grad(space: Space, function: Value, outputs: Value, inputs: Value, /, *args: Value, **kwargs: Value) -> Value:
     inputs = space.force(inputs)
-    tensors = [inputs] if type(inputs) is TensorValue else map(space.force, space.contents(inputs))
+    tensors = (
+        [inputs]
+        if isinstance(inputs, Obj) and issubclass(inputs.cls, torch.Tensor)
+        else [*map(space.force, space.contents(inputs))]
+    )
     if not all(type(each) is TensorValue and each.meta and each.meta.is_unique for each in tensors):
+        space.graph.is_unfused = True  # a fused graph has no inner gradients, and no second ones
         raise Unsupported("`torch.autograd.grad` is called outside a transform", "Use torch.func.grad.")
     return record(space, space.real_object(function), "grad", (outputs, inputs, *args), kwargs)
 

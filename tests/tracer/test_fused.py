@@ -1,0 +1,174 @@
+"""Programs whose answer a backend could change by fusing the graph for autograd."""
+
+import functools
+
+import pytest
+import torch
+from torch import nn
+
+import tracer
+
+
+def leaf():
+    return torch.randn(3, requires_grad=True)
+
+
+def hook_registered_after_a_break(jit):
+    def f(x):
+        hidden = x * 2
+        square = hidden * hidden
+        torch._dynamo.graph_break()
+        hidden.register_hook(lambda grad: grad * 10)
+        return square + hidden
+
+    x = leaf()
+    jit(f)(x).sum().backward()
+    return x.grad
+
+
+def retain_grad_after_use(jit):
+    def f(x):
+        hidden = x * 2
+        loss = hidden.square().sum()
+        hidden.retain_grad()
+        return loss, hidden
+
+    loss, hidden = jit(f)(leaf())
+    loss.backward()
+    return hidden.grad
+
+
+def full_backward_hooks(jit):
+    model, seen = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), []
+    for layer in model:
+        layer.register_full_backward_hook(lambda _, inputs, outputs: seen.append((inputs, outputs)))
+    jit(model)(leaf()).sum().backward()
+    return seen
+
+
+def gradient_penalty(jit):
+    def f(x):
+        return torch.autograd.grad((x**3).sum(), x, create_graph=True)[0]
+
+    x = leaf()
+    jit(f)(x).sum().backward()
+    return x.grad
+
+
+def unused_random_draw(jit):
+    def f(x):
+        torch.rand([])
+        return x + 1
+
+    return jit(f)(torch.ones(3)), torch.rand(3)
+
+
+def cond_given_one_tensor_twice(jit):
+    def f(x):
+        return torch.cond(x.sum() > 0, lambda a, b: a * b, lambda a, b: a + b, (x, x))
+
+    return jit(f)(leaf())
+
+
+def while_loop_with_gradients(jit):
+    def f(x):
+        carry = (torch.tensor(0), x)
+        return torch.while_loop(lambda i, a: i < 3, lambda i, a: (i + 1, a.sin()), carry)[1]
+
+    x = leaf()
+    jit(f)(x).sum().backward()
+    return x.grad
+
+
+def users_error_met_by_the_backend(jit):
+    def f(x):
+        (x * 1).unbind()[0].add_(1)
+        return x + 1
+
+    with pytest.raises(RuntimeError) as caught:
+        jit(f)(leaf())
+    return caught.type is RuntimeError
+
+
+def custom_bwd_in_a_whole_graph(jit):
+    class Double(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cpu")
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        @torch.amp.custom_bwd(device_type="cpu")
+        def backward(ctx, grad):
+            return grad * 2
+
+    x = leaf()
+    jit(lambda x: Double.apply(x), fullgraph=True)(x).sum().backward()
+    return x.grad
+
+
+def backward_that_uses_a_changing_shape(jit):
+    class Sum(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.shape = x.shape
+            return x.sum()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.expand(ctx.shape)
+
+    f = jit(lambda x: Sum.apply(x), fullgraph=True)
+    return [f(torch.randn(size, requires_grad=True)) for size in (2, 3, 4)]
+
+
+def write_to_overlapping_inputs_of_changing_size(jit):
+    def f(first, second):
+        first.add_(1)
+        return second * 2
+
+    compiled, base = jit(f), torch.arange(6.0)
+    return [compiled(base[:size], base[1 : size + 1]) for size in (2, 3, 4)], base
+
+
+def list_on_ctx_changed_before_backward(jit):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factors):
+            ctx.factors = factors
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.factors[0], None
+
+    x, factors = leaf(), [1.0]
+    loss = jit(lambda x: Scale.apply(x, factors).sum())(x)
+    factors[0] = 5.0
+    loss.backward()
+    return x.grad
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        write_to_overlapping_inputs_of_changing_size,
+        list_on_ctx_changed_before_backward,
+        hook_registered_after_a_break,
+        retain_grad_after_use,
+        full_backward_hooks,
+        gradient_penalty,
+        unused_random_draw,
+        cond_given_one_tensor_twice,
+        while_loop_with_gradients,
+        users_error_met_by_the_backend,
+        custom_bwd_in_a_whole_graph,
+        backward_that_uses_a_changing_shape,
+    ],
+)
+def test_agrees_with_plain_torch(program):
+    torch.manual_seed(0)
+    want = program(lambda fn, **options: fn)
+    torch.manual_seed(0)
+    got = program(functools.partial(tracer.compile, backend="aot_eager"))
+    torch.testing.assert_close(got, want)

@@ -1,0 +1,89 @@
+"""One small program for each kind of fault that random programs have found."""
+
+import copy
+
+import pytest
+import torch
+
+import tracer
+
+
+class Slotted:
+    __slots__ = ("empty",)
+    reads = 0
+
+    def __getattr__(self, name):
+        if name != "empty":
+            raise AttributeError(name)
+        Slotted.reads += 1
+        return 6
+
+
+class Bare:
+    __slots__ = ("empty",)
+
+
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except Exception as error:
+        return type(error), str(error)
+
+
+def set_keeps_its_order(jit):
+    return list(jit(lambda a: a ^ frozenset((3, 0, 1)) ^ frozenset((4, 0, 6, 2)))({1, 9, 4}))
+
+
+def reversed_list_shrinks(jit):
+    def f(items):
+        iterator = reversed(items)
+        items.pop()
+        return iterator
+
+    return list(jit(f)([1, 2, 3]))
+
+
+def empty_slot_is_read(jit):
+    return jit(lambda: outcome(lambda: Bare().empty))()
+
+
+def copy_reads_each_slot_once(jit):
+    Slotted.reads = 0
+    jit(lambda: copy.deepcopy(Slotted()).empty)()
+    return Slotted.reads
+
+
+def shapes_clash_while_symbolic(jit):
+    return outcome(jit(torch.add, fullgraph=True, dynamic=True), torch.ones(2, 3), torch.ones(4, 3))
+
+
+def leaf_is_scaled_in_place_by_a_changing_float(jit):
+    f = jit(lambda x, scale: x.mul_(scale), fullgraph=True, dynamic=True)
+    return outcome(f, torch.ones(2, requires_grad=True), 0.5)
+
+
+def error_that_fakes_miss_follows_a_write(jit):
+    def f(x, log):
+        x.add_(1)
+        log.append("written")
+        return x.long().softmax(0)
+
+    compiled, x, log = jit(f), torch.zeros(2), []
+    return [outcome(compiled, x, log) for _ in range(2)], x.tolist(), log
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        set_keeps_its_order,
+        reversed_list_shrinks,
+        empty_slot_is_read,
+        copy_reads_each_slot_once,
+        shapes_clash_while_symbolic,
+        leaf_is_scaled_in_place_by_a_changing_float,
+        error_that_fakes_miss_follows_a_write,
+    ],
+)
+def test_agrees_with_plain_python(program):
+    want = program(lambda function, **options: function)
+    assert program(lambda function, **options: tracer.compile(function, backend="eager", **options)) == want
