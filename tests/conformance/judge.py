@@ -49,6 +49,7 @@ def in_child(job):
     if pid == 0:
         try:
             signal.alarm(SECONDS_FOR_ONE_SIDE)
+            torch.set_num_threads(1)  # rebuilds torch's thread pool, before autograd's threads race to
             torch.manual_seed(0)
             try:
                 answer = "ok", job()

@@ -92,6 +92,14 @@ def set_of_named_tuples_has_its_own_order(jit):
     return f(torch.ones(3))
 
 
+@case(fullgraph=False, min_graphs=0)
+def returned_sets_of_tuples_keep_their_order(jit):
+    def f(x):
+        return x + 1, {Point(index, index * 7) for index in range(40)}, {(index, index * 7) for index in range(40)}
+
+    return [list(each) for each in jit(f)(torch.ones(3))[1:]]
+
+
 # Addresses as keys
 
 

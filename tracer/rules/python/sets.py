@@ -180,14 +180,23 @@ def _make_set(cls: Any, members: Iterable[Any]) -> Any:
     return made
 
 
+def _hashed_types(members: Iterable[Value]) -> set[type]:
+    found = set(map(type, members))
+    if tuple in found:
+        found = found.union(*[_hashed_types(each) for each in members if type(each) is tuple]) - {tuple}
+    return found
+
+
 def _recipe(space: Space, value: Obj) -> tuple[Any, ...]:
     """Addresses and the hashes of strings differ in each process. Only other sets have one order."""
     members = value.data
-    if not kinds.ATOMS.issuperset(map(type, members)):
+    hashed = _hashed_types(members)
+    if hashed <= kinds.ATOMS:
+        for seed in (members, tuple(members)):
+            if str in hashed or list(type(members)(seed)) == list(members):
+                return _make_set, value.cls, space.pinned(seed)
+    elif len(members) < 2 or space.hard_keys.keys().isdisjoint(members):
         return _make_set, value.cls, tuple(members)
-    for seed in (members, tuple(members)):
-        if str in map(type, members) or list(type(members)(seed)) == list(members):
-            return _make_set, value.cls, space.pinned(seed)
     raise Recapture(value.born, Unsupported("a set whose order depends on its history is needed outside the graph"))
 
 
