@@ -27,7 +27,7 @@ class Scope:
 
     def __init__(self, function: FunctionType) -> None:
         self.globals = function.__globals__
-        self.builtins: dict[str, Any] = function.__builtins__  # type: ignore[attr-defined]
+        self.builtins: dict[str, Any] = function.__builtins__  # type: ignore[attr-defined, unused-ignore]
         self.is_ours = is_our_module(self.globals.get("__name__"))
 
     def __eq__(self, other: object) -> bool:

@@ -124,7 +124,7 @@ class Backend:
         shape_env = graph.symbols.shape_env
         shape_env.settings = dataclasses.replace(shape_env.settings, allow_scalar_outputs=True)  # for a loop's backward
         mode = FakeTensorMode(shape_env=shape_env, static_shapes=True)
-        fakes = []  # the mode's memo holds them weakly
+        fakes: list[Any] = []  # the mode's memo holds them weakly
         for node, _, example in graph.inputs.arguments:
             meta = graph.metas.get(node)
             if meta is not None and torch.SymInt in map(type, meta.shape):
