@@ -9,7 +9,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from tracer.graph.observations import Observations
-from tracer.graph.symbols import Symbols
+from tracer.graph.symbols import Symbols, hint
 
 
 class Meta:
@@ -110,6 +110,11 @@ class Fakes:
             if not meta.is_unique:
                 kind = (meta.dtype, meta.device, meta.requires_grad)
                 tensor.meta = self._intern(kind, tuple(map(int, meta.shape)), tuple(map(int, meta.stride)))
+
+    def at_hints(self, meta: Meta) -> Meta:
+        """`meta` with the sizes of this call, which stay symbolic."""
+        kind = (meta.dtype, meta.device, meta.requires_grad)
+        return self._intern(kind, tuple(map(hint, meta.shape)), tuple(map(hint, meta.stride)))
 
     def with_grad(self, meta: Meta, requires_grad: bool) -> Meta:
         return self._intern((meta.dtype, meta.device, requires_grad), meta.shape, meta.stride)

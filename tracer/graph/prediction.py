@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
 
 from tracer.errors import Unsupported
@@ -100,14 +102,44 @@ def predict(fakes: Fakes, question: Question) -> Prediction:
             predicted = _summarize(fakes, question, operands, result, seen)
             if not predicted.is_unique:
                 return predicted
+    if not (is_static or wraps_tensors or may_write or any(meta.is_unique for meta in metas)):
+        return _keeping_sizes_symbolic(fakes, question) or _on_fakes(fakes, question)
+    return _on_fakes(fakes, question)
 
+
+def _keeping_sizes_symbolic(fakes: Fakes, question: Question) -> Prediction | None:
+    """Many of ATen's composite kernels fix the sizes that they read, and their Python versions do not.
+
+    Those may copy where ATen aliases, so they only count where both make the same new tensor at today's sizes.
+    """
+    at_hints = question._replace(
+        run=lambda tensors, _: question.run(tensors, hint), metas=list(map(fakes.at_hints, question.metas))
+    )
+    expected = _on_fakes(fakes, at_hints)
+    if not _is_one_new_tensor(expected):
+        return None
+    with enable_python_dispatcher(), contextlib.suppress(Unsupported):
+        predicted = _on_fakes(fakes, question)
+        if _is_one_new_tensor(predicted) and fakes.at_hints(predicted.result.meta) is expected.result.meta:
+            predicted.seen.can_fail |= expected.seen.can_fail
+            predicted.seen.is_random |= expected.seen.is_random
+            return predicted
+    return None
+
+
+def _is_one_new_tensor(predicted: Prediction) -> bool:
+    result = predicted.result
+    return type(result) is NewTensor and result.view_of is None and not (predicted.written or predicted.is_unique)
+
+
+def _on_fakes(fakes: Fakes, question: Question) -> Prediction:
     mode, seen = fakes.mode, Observations()
-    operands = _stand_ins(metas, "fakes", fakes.make, may_write)
+    operands = _stand_ins(question.metas, "fakes", fakes.make, question.may_write)
     was_disabled, _fake_log.disabled = _fake_log.disabled, True
     try:
         with mode:
             mode.seen = seen
-            result = run(operands, _as_it_is)
+            result = question.run(operands, _as_it_is)
     except Exception as error:
         failure = error
     else:

@@ -102,6 +102,26 @@ def error_after_an_input_is_reshaped_in_place(jit):
     return raised(jit(lambda x, index: x.unsqueeze_(0)[index]), x, torch.tensor([4])), x
 
 
+# Sizes that change
+
+
+@case(max_graphs=2)
+def composite_ops_keep_a_changing_size_symbolic(jit):
+    @jit
+    def f(x):
+        wide = torch.nn.functional.interpolate(torch.nn.functional.pad(x, (1, 1)), scale_factor=2.0)
+        kept = torch.nn.functional.dropout(x, training=False)
+        return torch.nn.functional.mse_loss(wide, wide * 2), x @ x.mT, kept is x
+
+    return [f(torch.randn(size, 3, 4)) for size in range(5, 10)]
+
+
+@case(max_graphs=3)
+def comparing_shapes_keeps_them_symbolic(jit):
+    f = jit(lambda x, y: x + 1 if x.shape == (y * 2).shape else x - y.size(0) * (len(x) in y.shape))
+    return [f(torch.ones(size, 2), torch.ones(size + extra, 2)) for extra in (0, 1) for size in range(5, 10)]
+
+
 # Compiled modules
 
 

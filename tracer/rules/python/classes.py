@@ -11,7 +11,7 @@ from typing import Any
 from tracer.errors import Unsupported
 from tracer.guards.gate import HOLE, Input
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Bound, Identity, Obj, Value
+from tracer.heap.values import MISSING, Bound, Identity, Obj, Sym, Value
 from tracer.lowering import steps
 from tracer.lowering.program import Marker
 from tracer.space.rulebook import DECLINED, method, rule
@@ -47,6 +47,9 @@ def is_same(space: Space, left: Value, right: Value) -> bool:
         is_one = operator.is_(*(each.real if type(each) is Input else each for each in (left, right)))
         space.gate.expect(texts[0], "is" if is_one else "is not", texts[1])
         return is_one
+    if Sym in (type(left), type(right)) and space.type_of(left) is int and space.frames[-1].scope.is_ours:
+        # Polyfills only ask this of ints as a shortcut to `==`, which need not fix their values.
+        return bool(space.concrete(space.call(operator.eq, (left, right))))
     left, right = space.concrete(left), space.concrete(right)
     if left is right:
         return True
