@@ -165,7 +165,8 @@ class GraphInputs:
             kinds = [(type(s.real), s.real.dtype, s.real.device, s.real.requires_grad) for s in self._guarded]
             check, listed = TensorCheck(guards, names, kinds, sizes, strides), ", ".join(names)
             detail = f"{gate.constant(check)}({listed})"
-            gate.expect(f"{gate.constant(guards.check)}({listed})", detail=detail, wording=check.describe)
+            call = f"{gate.constant(guards.check)}({gate.arguments(names)})"
+            gate.expect(call, detail=detail, wording=check.describe)
         if self.bare:
             gate.expect(f"not any(map(vars, ({', '.join(map(gate.name, self.bare))},)))")
         may_overlap = [tensor.source for tensor in self._tensors if self.written and tensor.source]

@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
+_MOST_ARGUMENTS_ON_THE_STACK = 30  # CPython appends any more to a list, one by one
 HOLE: Final = "\0"
 """Stands for a value in a piece of source. `repr` escapes it, so no user's text can pose as one."""
 
@@ -114,6 +115,13 @@ class Gate:
             source = self._derived[expression] = self._root(real, expression)
             self.name(source)
         return source
+
+    def arguments(self, variables: list[str]) -> str:
+        """`variables` as the arguments of a call. A long list is packed once, for all calls that take it."""
+        listed = ", ".join(variables)
+        if len(variables) <= _MOST_ARGUMENTS_ON_THE_STACK or not all(map(str.isidentifier, variables)):
+            return listed
+        return f"*{self.name(self.derive(None, f'({listed})'))}"
 
     def _root(self, real: Any, step: str) -> Input:
         source = Input(real, None, step)

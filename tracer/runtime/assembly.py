@@ -85,7 +85,7 @@ def _call_graph(space: Space, run_graph: Callable[..., Any], outputs: list[str])
     name = gate.constant(run_graph)
     if graph.inputs.written or graph.random_operations:
         gate.namespace[name] = functools.partial(rollback.run_first, run_graph, gate.namespace, name)
-    call = f"{name}({', '.join(argument.expression for argument in graph.inputs.arguments)})"
+    call = f"{name}({gate.arguments([argument.expression for argument in graph.inputs.arguments])})"
     at_risk = [gate.name(tensor.source) for tensor in graph.inputs.at_risk if tensor.source]
     saves = at_risk or (graph.can_fail and graph.random_operations)
     return [

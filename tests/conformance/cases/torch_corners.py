@@ -122,6 +122,16 @@ def comparing_shapes_keeps_them_symbolic(jit):
     return [f(torch.ones(size, 2), torch.ones(size + extra, 2)) for extra in (0, 1) for size in range(5, 10)]
 
 
+@case
+def one_of_many_tensors_changes(jit):
+    f = jit(lambda xs: [x * x.size(0) if x.is_floating_point() else x for x in xs])
+    tensors = [torch.ones(2) for _ in range(40)]
+    results = [f(tensors)]
+    for changed in (torch.ones(3), torch.ones(4), torch.ones(4, dtype=torch.int64)):
+        results.append(f([*tensors[:-1], changed]))
+    return results
+
+
 # Compiled modules
 
 
