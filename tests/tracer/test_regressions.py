@@ -72,9 +72,28 @@ def error_that_fakes_miss_follows_a_write(jit):
     return [outcome(compiled, x, log) for _ in range(2)], x.tolist(), log
 
 
+def size_is_joined_with_a_float(jit):
+    return outcome(jit(lambda x: (x.size() + (1.5, 0))[:1]), torch.ones(2))  # noqa: RUF005
+
+
+def write_through_a_view_fails(jit):
+    def f(leaf, plain):
+        messages = []
+        for write in (lambda: leaf.__setitem__(0, 2.0), lambda: next(iter(plain[:2, None])).copy_(leaf)):
+            try:
+                write()
+            except RuntimeError as error:
+                messages.append(str(error)[:40])
+        return messages
+
+    return jit(f)(torch.ones(2, 3, requires_grad=True), torch.ones(2, 3))
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        size_is_joined_with_a_float,
+        write_through_a_view_fails,
         set_keeps_its_order,
         reversed_list_shrinks,
         empty_slot_is_read,

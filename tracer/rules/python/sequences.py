@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tracer.errors import GiveUp
+from tracer.errors import GiveUp, Unsupported
 from tracer.guards.gate import HOLE
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
@@ -49,7 +49,7 @@ def _with_index(function: Any, sequence: Any, index: Any, *rest: Any) -> Any:
 def _like(space: Space, cls: type, items: Any) -> Value:
     """The result of a method of `cls` that gives a sequence."""
     if cls is torch.Size and not all(issubclass(space.type_of(item), int) for item in items):
-        cls = tuple
+        raise Unsupported("a `torch.Size` is joined with items that are not ints")
     return space.new_sequence(cls, items)
 
 

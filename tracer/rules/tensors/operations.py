@@ -12,7 +12,7 @@ import torch
 from torch.utils._device import _device_constructors
 
 from tracer.errors import Recapture, Unsupported
-from tracer.graph.prediction import OperationFails
+from tracer.graph.prediction import OperationFails, is_in_place
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Sym, TensorValue, Value
 from tracer.rules.python import numbers, operators
@@ -57,11 +57,21 @@ def record(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: 
     try:
         result = space.graph.call(target, name, args, kwargs)
     except OperationFails as failure:
+        if _is_inside_try(space) and _writes_through_a_view_with_grad(space, name, args):
+            raise Unsupported(f"`{name}` fails on a view, and autograd may object first") from None
         raise space.adopt_error(failure.error) from None
     if space.graph.inputs.is_beyond_undoing and (not space.fullgraph or _is_inside_try(space)):
         reason = f"`{name}` can fail after the shape or the history of an input has been changed in place"
         raise Recapture(space.step, Unsupported(reason))
     return result
+
+
+def _writes_through_a_view_with_grad(space: Space, name: str, args: Sequence[Value]) -> bool:
+    """Stand-ins are never views, so they do not give the errors that autograd has for those."""
+    tensors = [each for each in map(space.force, args) if type(each) is TensorValue]
+    if not (is_in_place(name) and any(tensor.meta.requires_grad for tensor in tensors)):
+        return False
+    return "setitem" in name or tensors[0].base is not None
 
 
 def _is_inside_try(space: Space) -> bool:
