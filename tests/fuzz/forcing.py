@@ -1,10 +1,11 @@
-"""Forces graph breaks at chosen steps, where the tracer needs none."""
+"""Forces on small programs what only other programs need: graph breaks, and the guards of large inputs."""
 
 import contextlib
 import dataclasses
 from unittest import mock
 
 import tracer
+from tracer.guards import gate, printing, snapshots, watching
 from tracer.runtime import segments
 from tracer.runtime.positions import START
 
@@ -29,6 +30,18 @@ def forced_breaks(first, *later):
 
     with mock.patch.object(segments, "capture", capture_with_break):
         yield reached
+
+
+@contextlib.contextmanager
+def guards_of_large_inputs():
+    """Use packs, loops, shared functions and snapshots wherever they can be used."""
+    with (
+        mock.patch.object(gate, "_MOST_NAMED_ARGUMENTS", 1),
+        mock.patch.multiple(printing, _MANY_ABSENT_KEYS=1, _ITEMS_WORTH_A_LOOP=2, _LINES_WORTH_A_CALL=1),
+        mock.patch.object(watching, "_INSTANCES_WORTH_A_WATCH", 1),
+        mock.patch.object(snapshots, "_FIRST_WAIT", 0),
+    ):
+        yield
 
 
 def _breaking(space_type, step, reached):

@@ -49,6 +49,7 @@ class Case:
     dynamic: bool | None = None
     forced_steps: tuple[int, ...] = ()
     is_observed: bool = False
+    counts_as_large: bool = False
 
     def __str__(self):
         settings = f"# {self.mode}, dynamic={self.dynamic}, forced steps {self.forced_steps}"
@@ -75,6 +76,7 @@ def generate(seed):
         dynamic=rng.choice([None, None, None, False, True]),
         forced_steps=tuple(steps[: rng.randint(1, 3)]) if mode == "forced" else (),
         is_observed=rng.random() < 0.3,
+        counts_as_large=rng.random() < 0.5,
     )
 
 

@@ -11,7 +11,7 @@ import warnings
 import torch
 
 import tracer
-from tests.fuzz.forcing import forced_breaks
+from tests.fuzz.forcing import forced_breaks, guards_of_large_inputs
 from tests.fuzz.snapshots import WORLD_NAME, first_difference, snapshot
 from tracer.runtime.observation import observing
 
@@ -66,6 +66,8 @@ def run(case):
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         records = stack.enter_context(observing()) if case.is_observed else []
+        if case.counts_as_large:
+            stack.enter_context(guards_of_large_inputs())
         steps = case.forced_steps
         reached = stack.enter_context(forced_breaks(*steps)) if steps else []
         outcome.failure = _compare_calls(case, outcome, records)

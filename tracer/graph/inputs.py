@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
+from tracer.graph import tensor_facts
 from tracer.graph.prediction import OperationFails, Prediction
 from tracer.graph.regions import Region
 from tracer.graph.symbols import Symbols
@@ -18,21 +18,8 @@ from tracer.heap.values import Sym, TensorValue
 
 class Argument(NamedTuple):
     node: fx.Node
-    expression: str  # in generated code
+    source: Input
     example: Any
-
-
-def memory_layout(*tensors: torch.Tensor) -> list[tuple[int, int]] | None:
-    """Which tensors share memory, and at what offsets. None if no two do."""
-    storages = [tensor.untyped_storage()._cdata for tensor in tensors]
-    if len(set(storages)) == len(storages):
-        return None
-    first = {storage: position for position, storage in reversed(list(enumerate(storages)))}
-    shared = {storage for position, storage in enumerate(storages) if first[storage] != position}
-    return [
-        (first[storage], int(tensor.storage_offset()) if storage in shared else 0)
-        for storage, tensor in zip(storages, tensors, strict=True)
-    ]
 
 
 class GraphInputs:
@@ -78,14 +65,14 @@ class GraphInputs:
             self.symbol_node(symbol)
         return layout
 
-    def _add(self, prefix: str, expression: str, example: Any) -> Argument:
-        self.arguments.append(Argument(self._region.placeholder(prefix), expression, example))
+    def _add(self, prefix: str, source: Input, example: Any) -> Argument:
+        self.arguments.append(Argument(self._region.placeholder(prefix), source, example))
         return self.arguments[-1]
 
     def add_tensor(self, tensor: TensorValue) -> fx.Node:
         assert tensor.source is not None
         self._tensors.append(tensor)
-        return self._add("arg", self._gate.name(tensor.source), tensor.source.real).node
+        return self._add("arg", tensor.source, tensor.source.real).node
 
     def add_number(self, number: Sym, dtype: torch.dtype) -> tuple[fx.Node, torch.Tensor]:
         key = (number.source, dtype)
@@ -94,13 +81,13 @@ class GraphInputs:
             expression = f"{constant(make)}({self._gate.name(number.source)}, dtype={constant(dtype)}, device='cpu')"
             with torch._C._DisableFuncTorch():
                 example = make(number.source.real, dtype=dtype, device="cpu")
-            self._numbers[key] = self._add("number", expression, example)
+            self._numbers[key] = self._add("number", self._gate.derive(example, expression), example)
         return self._numbers[key].node, self._numbers[key].example
 
     def symbol_node(self, symbol: Any) -> fx.Node:
         if symbol not in self._symbol_nodes:
             symint, source = self._symbols.inputs[symbol]
-            node = self._symbol_nodes[symbol] = self._add("size", self._gate.name(source), symint).node
+            node = self._symbol_nodes[symbol] = self._add("size", source, symint).node
             node.meta["example_value"] = symint
         return self._symbol_nodes[symbol]
 
@@ -120,7 +107,7 @@ class GraphInputs:
         """Whether `tensor` shares no memory with the others that this was asked about."""
         if tensor.source is not None:
             self._unshared[tensor.source] = None
-        return memory_layout(*(source.real for source in self._unshared)) is None
+        return tensor_facts.memory_layout(*(source.real for source in self._unshared)) is None
 
     def note_operation(self, operands: list[TensorValue], predicted: Prediction, overwrites: bool) -> None:
         if self.written and predicted.seen.can_fail:
@@ -141,61 +128,17 @@ class GraphInputs:
         self._read.update(operands)
 
     def writes_to_shared_memory(self) -> bool:
-        return bool(self.written and memory_layout(*(each.source.real for each in self._tensors if each.source)))
+        return bool(
+            self.written and tensor_facts.memory_layout(*(each.source.real for each in self._tensors if each.source))
+        )
 
     def expect_same_tensors(self) -> None:
         """Record the facts about all tensors. The modes must be as they were at the start."""
-        gate = self._gate
         if self._guarded:
-            sizes, strides = [], []
-            for source, varying in self._guarded.items():
-                real = source.real
-                sizes.append(
-                    [None if d in varying else n for d, n in enumerate(real.shape)] if varying else list(real.shape)
-                )
-                strides.append([None] * real.dim() if varying else list(real.stride()))
-                if len(source.facts) == 1 and not source.children and source.facts[0].subject == f"type({HOLE})":
-                    source.facts = ()  # checked with the rest, before anything is loaded through it
-            guards = torch._C._dynamo.guards.TensorGuards(
-                *(source.real for source in self._guarded),
-                dynamic_dims_sizes=sizes,  # type: ignore[arg-type]
-                dynamic_dims_strides=strides,  # type: ignore[arg-type]
-            )
-            names = [gate.name(source) for source in self._guarded]
-            kinds = [(type(s.real), s.real.dtype, s.real.device, s.real.requires_grad) for s in self._guarded]
-            check, listed = TensorCheck(guards, names, kinds, sizes, strides), ", ".join(names)
-            detail = f"{gate.constant(check)}({listed})"
-            call = f"{gate.constant(guards.check)}({gate.arguments(names)})"
-            gate.expect(call, detail=detail, wording=check.describe)
+            tensor_facts.expect_metadata(self._gate, self._guarded)
         if self.bare:
-            gate.expect(f"not any(map(vars, ({', '.join(map(gate.name, self.bare))},)))")
+            tensor_facts.expect_no_attributes(self._gate, list(self.bare))
         may_overlap = [tensor.source for tensor in self._tensors if self.written and tensor.source]
         for sources in (may_overlap, list(self._unshared)):
             if len(sources) > 1:
-                layout = memory_layout(*(source.real for source in sources))
-                call = f"{gate.constant(memory_layout)}({', '.join(map(gate.name, sources))})"
-                gate.expect(call, "==", gate.constant(layout))
-
-
-@dataclasses.dataclass(eq=False)
-class TensorCheck:
-    """Puts the guard on tensors into words."""
-
-    guards: Any
-    names: list[str]
-    kinds: list[tuple[type, torch.dtype, torch.device, bool]]
-    sizes: list[Any]
-    strides: list[Any]
-
-    def __call__(self, *tensors: Any) -> str:
-        """Why `tensors` fail it."""
-        reason = self.guards.check_verbose(*tensors, tensor_check_names=self.names)
-        return str(reason).replace("'", "")
-
-    def describe(self) -> list[str]:
-        rows = zip(self.names, self.kinds, self.sizes, self.strides, strict=True)
-        return [
-            f"{name} is a {cls.__name__} of {dtype} on {device}, with shape {sizes}, "
-            f"strides {strides} and requires_grad={requires_grad}".replace("None", "any")
-            for name, (cls, dtype, device, requires_grad), sizes, strides in rows
-        ]
+                tensor_facts.expect_memory_layout(self._gate, sources)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
 
-_MOST_ARGUMENTS_ON_THE_STACK = 30  # CPython appends any more to a list, one by one
+_MOST_NAMED_ARGUMENTS = 30  # CPython passes no more than these on its stack
 HOLE: Final = "\0"
 """Stands for a value in a piece of source. `repr` escapes it, so no user's text can pose as one."""
 
+TYPE: Final = f"type({HOLE})"
+LENGTH: Final = f"len({HOLE})"
 UNREAD: Final[Any] = object()
 _LITERAL_TYPES = frozenset({str, int, bool, bytes, type(None)})
 _BUILTINS = dict(vars(builtins))
@@ -24,6 +26,10 @@ class Fact(NamedTuple):
     detail: str = ""  # an expression that says why it fails, where the subject's value does not
     shortcut: tuple[str, str] | None = None  # a statement, and a quick test that implies the fact
     wording: Callable[[], list[str]] | None = None  # for a fact whose source tells a reader little
+
+
+LOADED: Final = (Fact(HOLE),)  # asks only that the load succeeds
+FALSY: Final = (Fact(f"not {HOLE}"),)
 
 
 class Input:
@@ -49,7 +55,7 @@ class Input:
         self.parent = parent
         self.step = step  # how to get it, with HOLE for the parent
         self.facts: tuple[Fact, ...] = ()  # with HOLE for this value
-        self.absent: tuple[str, ...] = ()  # keys that it lacks, as source
+        self.absent: tuple[object, ...] = ()  # keys that it lacks
         self.children: list[Input] | None = None
         self.spread: tuple[str, list[Input]] | None = None  # children that one unpacking loads
         self.name: str | None = None  # its variable, if code other than its own facts needs it
@@ -62,6 +68,11 @@ class Input:
         fact = Fact(subject, relation, expected)
         if fact not in self.facts:
             self.facts += (fact,)
+
+    @property
+    def below(self) -> list[Input]:
+        """The values that are loaded through this one, in the order in which they are checked."""
+        return [*(self.children or ()), *(self.spread[1] if self.spread else ())]
 
     def describe(self) -> str:
         """An expression for this value that is the same in every capture of a segment."""
@@ -76,6 +87,19 @@ class Input:
         return path
 
 
+def walk(roots: list[Input]) -> list[Input]:
+    """`roots` and all that is below them, in the order in which they are checked."""
+    found, pending = [], roots[::-1]
+    while pending:
+        source = pending.pop()
+        found.append(source)
+        if source.spread:
+            pending += source.spread[1][::-1]
+        if source.children:
+            pending += source.children[::-1]
+    return found
+
+
 class Gate:
     """The facts of one capture. They form trees under `steps`, which are checked in order."""
 
@@ -83,6 +107,7 @@ class Gate:
         self.parameters: list[Input] = []
         self.steps: list[Input | Fact] = []
         self.inputs: list[Input] = []  # parents come before their children
+        self.packs: dict[Input, tuple[Input, ...]] = {}  # tuples of many inputs, each with its members
         self.namespace: dict[str, Any] = {"__builtins__": _BUILTINS}
         self._constant_names: dict[object, str] = {}
         self._constants: dict[int, Input] = {}
@@ -116,12 +141,20 @@ class Gate:
             self.name(source)
         return source
 
-    def arguments(self, variables: list[str]) -> str:
-        """`variables` as the arguments of a call. A long list is packed once, for all calls that take it."""
-        listed = ", ".join(variables)
-        if len(variables) <= _MOST_ARGUMENTS_ON_THE_STACK or not all(map(str.isidentifier, variables)):
-            return listed
-        return f"*{self.name(self.derive(None, f'({listed})'))}"
+    def listed(self, sources: Sequence[Input]) -> str:
+        """Source for `sources` as the arguments of a call. Many become a pack, which later calls share."""
+        if len(sources) <= _MOST_NAMED_ARGUMENTS:
+            return "".join([f"{self.name(source)}, " for source in sources])
+        members = tuple(sources)
+        pack = next((pack for pack, others in self.packs.items() if others == members), None)
+        if pack is None:
+            pack = self._root(None, f"({members[0].describe()}, ..., {members[-1].describe()})")
+            self.packs[pack] = members
+        return f"*{self.name(pack)}, "
+
+    @property
+    def roots(self) -> list[Input]:
+        return [step for step in self.steps if isinstance(step, Input)]
 
     def _root(self, real: Any, step: str) -> Input:
         source = Input(real, None, step)
@@ -184,6 +217,13 @@ class Gate:
                 self.namespace[name] = real
             self._constant_names[key] = name
         return name
+
+    def all_facts(self, source: Input) -> tuple[Fact, ...]:
+        return source.facts + tuple(Fact(self.constant(key), "not in", HOLE) for key in source.absent)
+
+    def value_of(self, constant: str) -> object:
+        """The inverse of `constant`."""
+        return self.namespace[constant] if constant in self.namespace else eval(constant, {})
 
     def release(self) -> None:
         """Let go of the values that were captured from. The facts stay, to explain a miss."""

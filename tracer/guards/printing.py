@@ -1,26 +1,25 @@
 """Prints facts as Python that checks each type before it loads through it.
 
-Values with the same facts, such as the layers of a model, share one generated function, so the
-source grows with the number of distinct things.
+Values with the same facts, such as the layers of a model, share one loop or one generated function,
+so the source grows with the number of distinct things.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+import operator
 
-from tracer.guards.gate import HOLE, Fact, Gate, Input
+from tracer.guards.gate import HOLE, LENGTH, Fact, Gate, Input, walk
+from tracer.guards.shapes import Shape, classify
+from tracer.guards.watching import add_watches
 
 _MANY_ABSENT_KEYS = 8
-_LINES_WORTH_A_CALL = 24  # that sharing must save
+_ITEMS_WORTH_A_LOOP = 4
+_LINES_WORTH_A_CALL = 64  # that sharing must save
 _NEGATIONS = {"is": "is not", "is not": "is", "==": "!=", "in": "not in", "not in": "in"}
 
 
 class Miss(Exception):
     """A fact no longer holds."""
-
-
-def all_facts(source: Input) -> tuple[Fact, ...]:
-    return source.facts + tuple(Fact(key, "not in", HOLE) for key in source.absent)
 
 
 def _check(fact: Fact) -> str:
@@ -34,125 +33,122 @@ def _check(fact: Fact) -> str:
     return f"if not ({' '.join(fact[:3]).strip()}): raise Miss"
 
 
-class GuardPrinter:
-    def __init__(self, gate: Gate) -> None:
+def print_guard(gate: Gate) -> tuple[list[str], list[str]]:
+    """Functions, and statements that use them to raise unless every fact holds and to bind every named input."""
+    gate.namespace["Miss"] = Miss
+    gathered = set[Input]().union(*gate.packs.values())
+    functions: list[str] = []
+    for name, root, exits in add_watches(gate, gathered):
+        body = _Printer(gate, [root], exits, functions).tree(root, "root")
+        functions.append(_function(f"{name}(root)", ["found = []", *body, "return found"]))
+
+    printer = _Printer(gate, gate.roots, gathered, functions)
+    positions = {source: position for position, source in enumerate(filter(gathered.__contains__, printer.inputs))}
+    lines = ["found = []" if gathered else "found = None"]
+    for step in gate.steps:
+        if isinstance(step, Fact):
+            lines.append(_check(step))
+        elif step in gate.packs:
+            pick = operator.itemgetter(*map(positions.__getitem__, gate.packs[step]))
+            lines.append(f"{step.name} = {gate.constant(pick)}(found)")
+        else:
+            assert step.name is not None
+            if step.step:
+                lines.append(f"{step.name} = {step.step}")
+            lines += printer.tree(step, step.name)
+    return functions, lines
+
+
+def _function(signature: str, body: list[str]) -> str:
+    return "\n    ".join([f"def {signature}:", *body])
+
+
+class _Printer:
+    """The `gathered` inputs need no variables. The code appends each to the list `found`, as it passes."""
+
+    def __init__(self, gate: Gate, roots: list[Input], gathered: set[Input], functions: list[str]) -> None:
         self._gate = gate
-        gate.namespace["Miss"] = Miss
-        self.functions: list[str] = []
-        self._shapes: dict[Input, int] = {}  # only of inputs that need any code
-        self._lines: list[int] = []  # for each shape
-        self._function_names: dict[int, str] = {}
-        self._classify()
-        self._counts = Counter(self._shapes.values())
+        self._gathered = gathered
+        self._functions = functions
+        self._function_names: dict[Shape, str] = {}
+        self.inputs = walk(roots)
+        self._shapes = classify(self.inputs, gathered)
 
-    def _classify(self) -> None:
-        """Number the inputs so that two share a number if they need the same code."""
-        numbers: dict[object, int] = {}
-        shapes, lines = self._shapes, self._lines
-        for source in reversed(self._gate.inputs):
-            children = spread = None
-            size = len(source.facts)
-            if source.children:
-                children = tuple([(c.step, shapes[c]) for c in source.children if c in shapes])
-                size += sum([lines[shape] + 1 for _, shape in children])
-            if source.spread:
-                items = tuple(map(shapes.get, source.spread[1]))
-                if items.count(None) < len(items):
-                    spread = (source.spread[0], items)
-                    size += 1 + sum([lines[shape] for shape in items if shape is not None])
-            if size or source.absent or source.name:
-                key = (source.facts, source.absent, children, spread, source.name is None)
-                shape = shapes[source] = numbers.setdefault(key, len(numbers))
-                if shape == len(lines):
-                    lines.append(size + len(source.absent))
-
-    def body(self) -> list[str]:
-        """Statements that raise unless every fact holds, and bind every named input."""
+    def tree(self, root: Input, variable: str, uses: int = 1) -> list[str]:
+        """The code for `root`, which also stands for `uses - 1` other inputs."""
         lines: list[str] = []
-        for step in self._gate.steps:
-            if isinstance(step, Fact):
-                lines.append(_check(step))
-            else:
-                assert step.name is not None
-                if step.step:
-                    lines.append(f"{step.name} = {step.step}")
-                self._print_tree(step, step.name, lines, 1)
-        return lines
-
-    def _print_tree(self, root: Input, variable: str, lines: list[str], uses: int) -> None:
-        """Print the code for `root`, in a function that stands for `uses` inputs."""
         pending = [(root, variable)]
         while pending:
             source, expression = pending.pop()
             shape = self._shapes[source]
-            repeats = self._counts[shape] // uses - 1
-            if source is not root and repeats * (self._lines[shape] - 2) >= _LINES_WORTH_A_CALL:
-                call = f"{self._function_for(source)}({expression})"
-                names = self._names_under(source)
-                lines.append(f"{', '.join(names)} = {call}" if names else call)
-                continue
-            name = expression
-            if source is not root and not self._is_used_once(source):
-                name = source.name or self._gate.variable()
-                if not expression.isidentifier():
+            if source is not root:
+                if (shape.count // uses - 1) * (shape.lines - 2) >= _LINES_WORTH_A_CALL:
+                    lines.append(self._call_shared(source, expression))
+                    continue
+                if not expression.isidentifier() and not self._is_used_once(source):
+                    name = source.name or self._gate.variable()
                     lines.append(f"{name} = {expression}")
-                elif source.name is None:
-                    name = expression
-            self._print_facts(source, name, lines)
-            below = [
-                (child, child.step.replace(HOLE, name)) for child in source.children or () if child in self._shapes
-            ]
-            if source.spread and any(map(self._shapes.__contains__, source.spread[1])):
-                iterable, items = source.spread
-                targets = [(item.name or self._gate.variable()) if item in self._shapes else "_" for item in items]
-                lines.append(f"{', '.join(targets)}, = {iterable.replace(HOLE, name)}")
-                below += [
-                    (item, target)
-                    for item, target in zip(items, targets, strict=True)
-                    if target != "_" and self._lines[self._shapes[item]]
-                ]
+                    expression = name
+            below = [(c, c.step.replace(HOLE, expression)) for c in source.children or () if c in self._shapes]
+            items = source.spread[1] if source.spread else []
+            shapes = set(map(self._shapes.get, items))
+            is_loop = len(items) >= _ITEMS_WORTH_A_LOOP and not below and _can_loop(shapes)
+            is_unpacked = any(shapes) and not is_loop
+            lines += self._facts(source, expression, is_unpacked)
+            if source.spread and any(shapes):
+                iterable = source.spread[0].replace(HOLE, expression)
+                if is_loop:
+                    lines += self._loop(items[0], iterable, uses * len(items))
+                else:
+                    targets = [(item.name or self._gate.variable()) if item in self._shapes else "_" for item in items]
+                    lines.append(f"{', '.join(targets)}, = {iterable}")
+                    below += [pair for pair in zip(items, targets, strict=True) if pair[1] != "_"]
             pending += reversed(below)
+        return lines
+
+    def _loop(self, item: Input, iterable: str, uses: int) -> list[str]:
+        if not self._shapes[item].lines:  # so it is only gathered
+            return [f"found += {iterable}"]
+        variable = self._gate.variable()
+        return [f"for {variable} in {iterable}:", *[f"    {line}" for line in self.tree(item, variable, uses)]]
 
     def _is_used_once(self, source: Input) -> bool:
-        if source.name or source.absent or len(source.facts) != 1 or source.facts[0].shortcut:
+        uses = self._shapes[source].lines + (source in self._gathered)
+        if uses != 1 or source.name or source.absent:
             return False
-        return self._lines[self._shapes[source]] == 1
+        return not source.facts or not source.facts[0].shortcut
 
-    def _print_facts(self, source: Input, name: str, lines: list[str]) -> None:
+    def _facts(self, source: Input, name: str, is_unpacked: bool) -> list[str]:
+        lines = []
         for fact in source.facts:
-            # A fact of just HOLE asks only that the load succeeds.
             if fact.shortcut and fact.shortcut[0]:
                 lines.append(fact.shortcut[0].replace(HOLE, name))
-            if fact.relation or fact.subject != HOLE:
+            if fact.subject == HOLE and not fact.relation:  # which asks only that the load succeeds
+                if not name.isidentifier():
+                    lines.append(name)
+            elif not (is_unpacked and fact.subject == LENGTH and fact.relation):  # unpacking checks the length
                 lines.append(_check(fact).replace(HOLE, name))
-            elif not name.isidentifier():
-                lines.append(name)
+        constant = self._gate.constant
         if len(source.absent) >= _MANY_ABSENT_KEYS:
-            keys = ", ".join(source.absent)
-            lines.append(f"if not dict.keys({name}).isdisjoint(({keys})): raise Miss")
+            lines.append(f"if not dict.keys({name}).isdisjoint({constant(frozenset(source.absent))}): raise Miss")
         elif source.absent:
-            test = " or ".join(f"{key} in {name}" for key in source.absent)
-            lines.append(f"if {test}: raise Miss")
+            lines.append(f"if {' or '.join(f'{constant(key)} in {name}' for key in source.absent)}: raise Miss")
+        if source in self._gathered:
+            lines.append(f"found.append({name})")
+        return lines
 
-    def _function_for(self, source: Input) -> str:
+    def _call_shared(self, source: Input, expression: str) -> str:
         shape = self._shapes[source]
+        names = ", ".join([each.name for each in walk([source]) if each.name]) if shape.has_names else ""
         if shape not in self._function_names:
-            function = self._function_names[shape] = f"check{shape}"
+            function = self._function_names[shape] = f"check_{self._gate.variable()}"
             parameter = source.name or self._gate.variable()
-            lines: list[str] = []
-            self._print_tree(source, parameter, lines, self._counts[shape])
-            if names := self._names_under(source):
-                lines.append(f"return {', '.join(names)}")
-            self.functions.append("\n    ".join([f"def {function}({parameter}):", *lines]))
-        return self._function_names[shape]
+            body = self.tree(source, parameter, shape.count)
+            self._functions.append(_function(f"{function}({parameter}, found)", [*body, f"return {names or None}"]))
+        call = f"{self._function_names[shape]}({expression}, found)"
+        return f"{names} = {call}" if names else call
 
-    def _names_under(self, root: Input) -> list[str]:
-        names, pending = [], [root]
-        while pending:
-            source = pending.pop()
-            if source.name:
-                names.append(source.name)
-            pending += source.children or ()
-            if source.spread:
-                pending += source.spread[1]
-        return names
+
+def _can_loop(shapes: set[Shape | None]) -> bool:
+    """Whether items of these shapes all need the same code, and none must be kept in a variable."""
+    return len(shapes) == 1 and all(shape is not None and not shape.has_names for shape in shapes)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracer.guards.gate import HOLE, Fact, Gate, Input
-from tracer.guards.printing import all_facts
 
 _NAME_OR_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[A-Za-z_]\w*""")
 _brief = reprlib.Repr()
@@ -17,13 +16,16 @@ _brief.maxlist = _brief.maxtuple = 12
 _MAX_LENGTH = 400
 
 
-def _walk(gate: Gate) -> Iterator[Input | Fact]:
+def _in_order(gate: Gate) -> Iterator[Input | Fact]:
+    """Each step, followed by all that was reached through it."""
+    reached: dict[object, list[Input]] = {}
+    for source in reversed(gate.inputs):
+        reached.setdefault(source.parent, []).append(source)
     pending = gate.steps[::-1]
     while pending:
         step = pending.pop()
         yield step
-        if isinstance(step, Input):
-            pending += reversed([*(step.children or ()), *(step.spread[1] if step.spread else ())])
+        pending += reached.get(step, ())
 
 
 class _Wording:
@@ -62,11 +64,11 @@ class _Wording:
 def describe_facts(gate: Gate) -> list[str]:
     words = _Wording(gate)
     lines: list[str] = []
-    for step in _walk(gate):
+    for step in _in_order(gate):
         if isinstance(step, Fact):
             lines += map(words, step.wording()) if step.wording else [words.fact(step, None)]
         else:
-            lines += [words.fact(fact, step) for fact in all_facts(step)]
+            lines += [words.fact(fact, step) for fact in gate.all_facts(step)]
     return lines
 
 
@@ -90,18 +92,20 @@ def first_failure(gate: Gate, arguments: Sequence[Any]) -> str | None:
         now = _brief.repr(evaluate(fact.subject, value))
         return f"{words(fact.subject, source)} was {words(fact.expected, source)}, and is now {now}"
 
-    for step in _walk(gate):
+    for step in _in_order(gate):
         try:
             if isinstance(step, Fact):
                 found = failure(step, None)
             else:
                 if step.is_constant:
                     values[step] = evaluate(str(step.name))
+                elif step in gate.packs:
+                    values[step] = tuple(map(values.__getitem__, gate.packs[step]))
                 elif step not in values:
                     values[step] = evaluate(step.step, step.parent and values[step.parent])
                 if step.name and not step.is_constant:
                     variables[step.name] = values[step]
-                failures = (failure(fact, step, values[step]) for fact in all_facts(step))
+                failures = (failure(fact, step, values[step]) for fact in gate.all_facts(step))
                 found = next(filter(None, failures), None)
         except Exception as error:
             subject = words(step.subject if isinstance(step, Fact) else step.describe())

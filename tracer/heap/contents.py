@@ -9,7 +9,7 @@ import types
 from typing import TYPE_CHECKING, Any
 
 from tracer.errors import Unsupported
-from tracer.guards.gate import HOLE, Fact, Input
+from tracer.guards.gate import HOLE, LENGTH, Fact, Input
 from tracer.heap import kinds
 from tracer.heap.outside import index_steps
 from tracer.heap.values import Obj, Value
@@ -43,7 +43,7 @@ def expect_length(heap: Heap, container: Obj, base: type[Any], size: int) -> Non
     if container.cls is not base:
         container.source.expect(f"{heap.gate.constant(base)}.__len__({HOLE})", "==", str(size))
     elif size:
-        container.source.expect(f"len({HOLE})", "==", str(size))
+        container.source.expect(LENGTH, "==", str(size))
     else:
         container.source.expect(f"not {HOLE}")
 

@@ -9,16 +9,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.errors import Recapture, Unsupported
-from tracer.guards.gate import HOLE, Fact, Input
+from tracer.guards.gate import FALSY, HOLE, LOADED, Fact, Input
 from tracer.guards.variation import Variation
 from tracer.heap import contents, kinds
-from tracer.heap.outside import LOADED, Outside
+from tracer.heap.outside import Outside
 from tracer.heap.values import MISSING, OUTSIDE, Bound, Identity, Journal, Obj, TensorValue, Value
 
 STORE_MEMBER = "store_member"
 _PLAIN_MAPPINGS = (dict, collections.OrderedDict)
 _LOWEST_ADDRESS = 1 << 22
-_FALSY = (Fact(f"not {HOLE}"),)
 _READ_ONLY_TYPES = (property, staticmethod, classmethod, kinds.InstanceMethod)
 
 
@@ -224,7 +223,7 @@ class Heap(Outside):
         if type(real) not in kinds.CONTAINERS or real or id(real) in self.objects:
             return False
         if not source.is_typed:
-            source.facts = _FALSY
+            source.facts = FALSY
         self.unread_empties.append(source)
         return not source.is_typed
 
@@ -296,7 +295,7 @@ class Heap(Outside):
         if mapping.cls in _PLAIN_MAPPINGS:
             step = f"{HOLE}[{text}]"
             if real is MISSING:
-                source.absent += (text,)
+                source.absent += (real_key,)
         else:
             step = f"dict.get({HOLE}, {text})"
             source.expect(f"dict.__contains__({HOLE}, {text})", "is", str(real is not MISSING))

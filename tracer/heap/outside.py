@@ -12,13 +12,12 @@ import torch
 
 from polyfills.registry import original_of
 from tracer.errors import Recapture, Unsupported
-from tracer.guards.gate import HOLE, UNREAD, Fact, Gate, Input
+from tracer.guards.gate import HOLE, LENGTH, LOADED, TYPE, UNREAD, Fact, Gate, Input
 from tracer.guards.variation import Variation
 from tracer.heap import kinds
 from tracer.heap.values import OUTSIDE, Bound, Deferred, Identity, Obj, Sym, TensorValue, Value
 
-TYPE = f"type({HOLE})"
-LOADED = (Fact(HOLE),)
+_CACHED_INTS = {number: number for number in range(-5, 257)}
 _float_bits = struct.Struct("d").pack
 
 
@@ -143,10 +142,14 @@ class Outside:
             source.is_typed = True
             implied = (TYPE, HOLE)
             others = [f for f in source.facts if f.subject not in implied or f.relation == "=="]
-            source.facts = (Fact(HOLE, "is", self.gate.constant(source.real)), *others)
+            spell = self.gate.hold if type(source.real) is int else self.gate.constant
+            source.facts = (Fact(HOLE, "is", spell(source.real)), *others)
 
     def _expect_value(self, source: Input) -> None:
         real, kind, constant = source.real, type(source.real), self.gate.constant
+        if kind is int and _CACHED_INTS.get(real) is real:
+            self.expect_identity(source)  # one quick test, in place of the type and the value
+            return
         self._expect_type(source)
         if kind is float and (real == 0 or math.isnan(real)):
             source.expect(f"{constant(_float_bits)}({HOLE})", "==", repr(_float_bits(real)))
@@ -188,7 +191,7 @@ class Outside:
         if type(real) is slice:
             parts = ("start", "stop", "step")
             return slice(*(self.gate.child(source, getattr(real, p), f"{HOLE}.{p}") for p in parts))
-        source.expect(f"len({HOLE})", "==", str(len(real)))
+        source.expect(LENGTH, "==", str(len(real)))
         items = tuple(self.gate.spread(source, HOLE, real, index_steps()))
         if items:
             self.origins[id(items)] = (items, source)

@@ -11,7 +11,7 @@ from typing import Any, Final
 from torch import fx
 
 from polyfills import registry
-from tracer.guards.printing import GuardPrinter
+from tracer.guards.printing import print_guard
 from tracer.heap import aliasing
 from tracer.runtime.capturing import Trace
 from tracer.runtime.rollback import Rollback
@@ -68,11 +68,11 @@ def assemble(trace: Trace, run_graph: Callable[..., Any] | None) -> Callable[...
             [f"with {locks}:", *(f"    {line}" for line in writer.lines)] if locks and writer.lines else writer.lines
         )
         work.append(f"return {trace.result}")
-    printer = GuardPrinter(gate)
-    checks = "\n        ".join(printer.body())
+    functions, statements = print_guard(gate)
+    checks = "\n        ".join(statements)
     parameters = ", ".join(map(gate.name, gate.parameters))
     head = f"def segment({parameters}):\n    try:\n        {checks}\n    except Exception:\n        return MISS"
-    source = "\n".join([*printer.functions, "\n    ".join([head, *work])])
+    source = "\n".join([*functions, "\n    ".join([head, *work])])
     _log.debug("generated:\n%s", source)
     gate.namespace["__name__"] = __name__
     exec(compile(source, "<polytrace segment>", "exec"), gate.namespace)
@@ -85,11 +85,11 @@ def _call_graph(space: Space, run_graph: Callable[..., Any], outputs: list[str])
     name = gate.constant(run_graph)
     if graph.inputs.written or graph.random_operations:
         gate.namespace[name] = functools.partial(rollback.run_first, run_graph, gate.namespace, name)
-    call = f"{name}({gate.arguments([argument.expression for argument in graph.inputs.arguments])})"
-    at_risk = [gate.name(tensor.source) for tensor in graph.inputs.at_risk if tensor.source]
+    call = f"{name}({gate.listed([argument.source for argument in graph.inputs.arguments])})"
+    at_risk = gate.listed([tensor.source for tensor in graph.inputs.at_risk if tensor.source])
     saves = at_risk or (graph.can_fail and graph.random_operations)
     return [
-        *([f"saved = {gate.constant(rollback)}.save({', '.join(at_risk)})"] if saves else []),
+        *([f"saved = {gate.constant(rollback)}.save({at_risk})"] if saves else []),
         "try:",
         f"    {', '.join(outputs)}, = {call}" if outputs else f"    {call}",
         "except BaseException:",

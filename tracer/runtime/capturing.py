@@ -110,8 +110,8 @@ def _new_space(request: Request, planned: Recapture) -> Space:
     labels = request.position.labels()
     inputs = [space.gate.parameter(real, label) for real, label in zip(request.values, labels, strict=True)]
     if request.position is START:
-        for source in inputs:
-            source.is_typed = True  # the compiled function makes them
+        for source in inputs[1:]:
+            source.is_typed = True  # the compiled function makes its `args` and `kwargs`
     space.frames += request.position.frames(inputs)
     return space
 
