@@ -3,6 +3,7 @@
 Its complaints quote C++ types and depend on the build, so where it would complain we step aside.
 """
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,13 +45,12 @@ def as_iterator(value: Any) -> Iterator[Any]:
 
 
 def as_index(value: Any) -> int:
-    if not isinstance(value, int):
-        if not hasattr(type(value), "__index__"):
-            untraceable("optree needs an integer here")
-        value = value.__index__()
-    if not -(2**63) <= value < 2**63:
+    if not hasattr(type(value), "__index__"):
+        untraceable("optree needs an integer here")
+    number = operator.index(value)
+    if not -(2**63) <= number < 2**63:
         untraceable("optree needs an integer that fits in a machine word")
-    return int(value)
+    return number
 
 
 def check_callback(callback: object) -> None:

@@ -1,7 +1,8 @@
 """Registration shorthands, and the pieces of the C API that several stand-ins share."""
 
+import sys
 from collections.abc import Callable, Iterator
-from operator import eq, ge, gt, le, lt, ne
+from operator import eq, ge, gt, index, le, lt, ne
 from typing import Any, TypeVar
 
 from polyfills.registry import substitute_in_graph, untraceable
@@ -19,6 +20,8 @@ COMPARISONS: dict[str, Comparison] = {
     "__gt__": gt,
     "__ge__": ge,
 }
+# Compared with, since `in range(...)` would pin a symbolic int to its value.
+MIN_WORD, MAX_WORD = -sys.maxsize - 1, sys.maxsize
 _IMMUTABLE_TYPE_FLAG = 1 << 8
 
 
@@ -70,6 +73,14 @@ def iterate(iterable: Any, complaint: str) -> Iterator[Any]:
     else:
         return iterator
     raise TypeError(complaint)
+
+
+def as_size(number: Any) -> int:
+    """An argument that C keeps in a `Py_ssize_t`."""
+    size = index(number)
+    if not MIN_WORD <= size <= MAX_WORD:
+        untraceable("an integer that does not fit in a machine word")
+    return size
 
 
 def as_double(number: Any) -> float:

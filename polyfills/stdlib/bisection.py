@@ -2,19 +2,24 @@
 
 import bisect
 import operator
+from types import MappingProxyType
 from typing import Any
 
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import AnyFunction, Comparison, replaces
+from polyfills.stdlib._support import AnyFunction, Comparison, as_size, replaces, type_name
+
+_MAPPINGS = (dict, MappingProxyType)
 
 
 def _register(side: str, goes_before: Comparison) -> None:
     @replaces(getattr(bisect, f"bisect_{side}"), pure=True)
     def locate(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: AnyFunction | None = None) -> int:
-        if isinstance(a, dict) or not hasattr(type(a), "__getitem__"):
+        if isinstance(a, _MAPPINGS) or not hasattr(type(a), "__getitem__"):
             untraceable("bisecting something that is not a sequence")
-        low = operator.index(lo)
-        high = -1 if hi is None else operator.index(hi)
+        low = as_size(lo)
+        if hi is not None and not hasattr(type(hi), "__index__"):
+            raise TypeError(f"argument should be integer or None, not '{type_name(hi)}'")
+        high = -1 if hi is None else as_size(hi)
         if low < 0:
             raise ValueError("lo must be non-negative")
         if high == -1:

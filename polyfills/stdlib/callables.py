@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any
 
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import COMPARISONS, AnyFunction, Comparison, replaces, type_name
+from polyfills.stdlib._support import COMPARISONS, AnyFunction, Comparison, as_size, replaces, type_name
 
 _KEY_WRAPPER = type(functools.cmp_to_key(operator.sub))
 
@@ -54,7 +54,7 @@ def concat(left: Any, right: Any, /) -> Any:
 
 @replaces(operator.length_hint, pure=True)
 def length_hint(target: Any, default: Any = 0, /) -> Any:
-    default = operator.index(default)
+    default = as_size(default)
     if hasattr(type(target), "__len__"):
         try:
             return len(target)

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from polyfills.stdlib._support import replaces
+from polyfills.stdlib._support import as_size, replaces
 from polyfills.stdlib.iterators import StandIn
 
 Pool = tuple[Any, ...]
@@ -44,7 +44,7 @@ def _checked_length(r: int) -> int:
 @replaces(itertools.product)
 class Product(_Odometer):
     def __init__(self, *iterables: Iterable[Any], repeat: Any = 1) -> None:
-        repeat = operator.index(repeat)
+        repeat = as_size(repeat)
         if repeat < 0:
             raise ValueError("repeat argument cannot be negative")
         self._pools = [tuple(each) for each in iterables] * repeat if repeat else []
@@ -55,7 +55,7 @@ class Product(_Odometer):
 @replaces(itertools.combinations)
 class Combinations(_Odometer):
     def __init__(self, iterable: Iterable[Any], r: Any) -> None:
-        r, pool = operator.index(r), tuple(iterable)
+        r, pool = as_size(r), tuple(iterable)
         self._pools = [pool] * _checked_length(r)
         self._limits = list(range(len(pool) - r, len(pool)))
         self._positions = list(range(r)) if r <= len(pool) else None
@@ -67,7 +67,7 @@ class Combinations(_Odometer):
 @replaces(itertools.combinations_with_replacement)
 class CombinationsWithReplacement(_Odometer):
     def __init__(self, iterable: Iterable[Any], r: Any) -> None:
-        r, pool = operator.index(r), tuple(iterable)
+        r, pool = as_size(r), tuple(iterable)
         self._pools = [pool] * _checked_length(r)
         self._limits = [len(pool) - 1] * r
         self._positions = [0] * r if pool or not r else None
@@ -85,7 +85,7 @@ class Permutations(_Odometer):
         length = len(self._items)
         if r is not None and not isinstance(r, int):
             raise TypeError("Expected int as r")
-        r = length if r is None else _checked_length(int.__index__(r))
+        r = length if r is None else _checked_length(as_size(r))
         self._pools = [tuple(range(length))] * r
         self._limits = list(range(length - 1, length - 1 - r, -1))
         self._positions = [0] * r if r <= length else None

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import MISSING, AnyFunction, replaces, wording
+from polyfills.stdlib._support import MISSING, AnyFunction, as_size, replaces, wording
 
 _TEE: Any = vars(itertools)["_tee"]
 
@@ -278,7 +278,7 @@ class Pairwise(StandIn):
 class Repeat(StandIn):
     def __init__(self, object: Any, times: Any = MISSING) -> None:
         self._item = object
-        self._remaining = None if times is MISSING else max(operator.index(times), 0)
+        self._remaining = None if times is MISSING else max(as_size(times), 0)
 
     def __next__(self) -> Any:
         if self._remaining is not None:
@@ -341,7 +341,7 @@ _TEE_REUSES_COPYABLE_SOURCES = _tee_reuses_copyable_sources()
 
 @replaces(itertools.tee)
 def tee(iterable: Iterable[Any], n: Any = 2, /) -> tuple[Iterator[Any], ...]:
-    n = operator.index(n)
+    n = as_size(n)
     if n < 0:
         raise ValueError("n must be >= 0")
     if n == 0:
@@ -383,7 +383,7 @@ if sys.version_info >= (3, 12):
         def __init__(self, iterable: Iterable[Any], n: Any, *, strict: Any = MISSING) -> None:
             if strict is not MISSING and sys.version_info < (3, 13):
                 raise TypeError("batched() takes at most 2 arguments (3 given)")
-            self._size = operator.index(n)
+            self._size = as_size(n)
             self._is_strict = strict is not MISSING and bool(strict)
             if self._size < 1:
                 raise ValueError("n must be at least one")

@@ -56,8 +56,8 @@ def dict_update(self: Dict, source: Any = MISSING, /, **keywords: Any) -> None:
         _merge(self, keywords)
 
 
-@replaces(vars(dict)["fromkeys"], vars(OrderedDict)["fromkeys"])
-def fromkeys(cls: Any, /, iterable: Iterable[Any], value: Any = None) -> Any:
+@replaces(vars(dict)["fromkeys"])
+def dict_fromkeys(cls: Any, iterable: Iterable[Any], value: Any = None, /) -> Any:
     mapping = cls()
     for key in iterable:
         mapping[key] = value
@@ -124,6 +124,12 @@ def ordered_update(self: Ordered, source: Any = MISSING, /, **keywords: Any) -> 
             self[key] = value
     for key, value in keywords.items():
         self[key] = value
+
+
+@replaces(vars(OrderedDict)["fromkeys"])
+def ordered_fromkeys(cls: Any, /, iterable: Iterable[Any], value: Any = None) -> Any:
+    """Unlike `dict`'s, it takes keywords."""
+    return dict_fromkeys(cls, iterable, value)
 
 
 @replaces(OrderedDict.__eq__, pure=True)

@@ -7,12 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import MISSING, as_double, folded, replaces, wording
+from polyfills.stdlib._support import MAX_WORD, MIN_WORD, MISSING, as_double, folded, replaces, wording
 
 _COMPENSATES_FLOATS = sys.version_info >= (3, 12)
 _COMPENSATES_ALL_NUMBERS = sys.version_info >= (3, 14)
-# Compared with, since `in range(...)` would pin a symbolic int to its value.
-_MIN_WORD, _MAX_WORD = -sys.maxsize - 1, sys.maxsize
 _UNSUMMABLE = {kind: wording(sum, (), kind()) for kind in (str, bytes, bytearray)}
 _UNSUMMABLE_TYPES = tuple(_UNSUMMABLE)
 
@@ -26,13 +24,13 @@ def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
             if issubclass(type(start), kind):
                 raise TypeError(complaint)
     total = start
-    if type(total) is int and _MIN_WORD <= total <= _MAX_WORD:
+    if type(total) is int and MIN_WORD <= total <= MAX_WORD:
         while (item := next(iterator, MISSING)) is not MISSING:
             total = total + item
             kind = type(item)
             if kind is not int and kind is not bool:
                 break
-            if not (_MIN_WORD <= item <= _MAX_WORD and _MIN_WORD <= total <= _MAX_WORD):
+            if not (MIN_WORD <= item <= MAX_WORD and MIN_WORD <= total <= MAX_WORD):
                 break
         else:
             return total
@@ -56,7 +54,7 @@ def _sum_floats(total: float, iterator: Iterator[Any]) -> tuple[Any, bool]:
                 return _corrected(total, lost) + item, False
             if _COMPENSATES_ALL_NUMBERS:
                 item = int.__float__(item)
-            elif _MIN_WORD <= int.__index__(item) <= _MAX_WORD:
+            elif MIN_WORD <= int.__index__(item) <= MAX_WORD:
                 total += int.__float__(item)
                 continue
             else:

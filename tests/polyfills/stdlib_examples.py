@@ -213,5 +213,5 @@ add(heapq, "heapify heapify_max _heapify_max heappop heappop_max _heappop_max", 
 PUSHES = "heappush heappush_max heappushpop heappushpop_max heapreplace heapreplace_max"
 add(heapq, f"{PUSHES} _heapreplace_max", product(HEAPS, [Spy(0), Spy(9)]))
 BISECTIONS = "bisect_left bisect_right insort_left insort_right"
-add(bisect, BISECTIONS, product([[], spies(1, 2, 2, 3), (1, 3)], [Spy(2.0)], [0, 3, -1], [None, -1, 9]))
+add(bisect, BISECTIONS, product([[], spies(1, 2, 2, 3), (1, 3)], [Spy(2.0)], [0, 3, -1], [None, -1, 9, "a"]))
 add(bisect, BISECTIONS, product([[2, 4, 1], OddList([1])], [1], [Keywords(key=PARITY)]))

@@ -51,6 +51,15 @@ def test_specs_at_and_past_the_depth_limit(extra_depth):
     polyfills.verify(PyTreeSpec.unflatten, [(spec, [1])])
 
 
+@pytest.mark.parametrize("original", [PyTreeSpec.child, PyTreeSpec.entry])
+def test_an_index_is_read_past_the_overrides_of_its_class(original):
+    class Misleading(int):
+        def __int__(self):
+            return 0
+
+    polyfills.verify(original, [(spec_of([1, (2, 3)]), Misleading(1))])
+
+
 def test_torch_return_types_are_structseqs():
     result = torch.ones(2, 2).max(dim=0)
     for original in (_C.is_structseq, _C.structseq_fields, _C.is_namedtuple, _C.flatten):

@@ -1,11 +1,14 @@
 """Each polyfill for the standard library behaves as its original does."""
 
+import bisect
 import copy
 import functools
 import heapq
+import inspect
 import itertools
 import operator
 import random
+from types import MappingProxyType
 
 import pytest
 from hypothesis import given, settings
@@ -63,6 +66,23 @@ def test_every_polyfill_is_compared():
     assert len(ours) > 200
     compared = [*COMPARED_BY_THEIR_OWN_TESTS, *(key for key in TEMPLATES if TEMPLATES[key])]
     assert [original for original in ours if original not in compared] == []
+
+
+def keyword_forms(original):
+    """Examples with their last argument given by name, where the polyfill would take that."""
+    parameters = list(inspect.signature(stand_in(original)).parameters.values())
+    for args, kwargs in map(split_keywords, TEMPLATES[original]):
+        if 0 < len(args) <= len(parameters):
+            last = parameters[len(args) - 1]
+            if last.kind is last.POSITIONAL_OR_KEYWORD:
+                yield *args[:-1], Keywords(kwargs, **{last.name: args[-1]})
+
+
+def test_no_polyfill_takes_a_keyword_that_its_original_refuses():
+    forms = [(original, form) for original in EXAMPLES for form in keyword_forms(original)]
+    assert len(forms) > 100
+    for original, form in forms:
+        compare(original, form)
 
 
 @pytest.mark.parametrize("original", [*ITERATOR_TYPES, vars(itertools.chain)["from_iterable"]])
@@ -162,6 +182,12 @@ def test_sums_round_alike(numbers):
         (heapq.heapify, ([0] * 3000,)),
         (operator.concat, ({}, {})),
         (sorting._replay, (1, False, "")),
+        (bisect.bisect_left, (MappingProxyType({}), 1)),
+        (bisect.bisect_left, ([], 1, 2**70)),
+        (operator.length_hint, ([], 2**70)),
+        (itertools.repeat, (1, 2**70)),
+        (itertools.tee, ([], 2**70)),
+        (itertools.combinations, ([], -(2**70))),
     ],
 )
 def test_what_cannot_be_exact_is_left_to_the_original(original, args):
