@@ -1,12 +1,12 @@
 """Set algebra over any iterables and members.
 
 Each operation walks the same operand as C does, because that decides which of two equal members
-ends up in the result, and how much of an iterator is consumed.
+ends up in the result, how much of an iterator is consumed, and the order of the result.
 """
 
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from polyfills.registry import untraceable
@@ -32,42 +32,61 @@ def _hashable(member: Any) -> Any:
     return member
 
 
-def _common(members: Any, other: Any) -> Set:
+def _common(members: Any, other: Any) -> list[Any]:
+    """What both hold, in the order in which C adds it to a new set."""
     other = _plain(other)
     if _is_set(other):
         fewer, more = (members, other) if len(other) > len(members) else (other, members)
-        return {member for member in fewer if member in more}
-    common = set()
+        return [member for member in fewer if member in more]
+    common: dict[Any, None] = {}
     for member in other:
         if _hashable(member) in members:
-            common.add(member)
+            common[member] = None
             if len(common) >= len(members):
                 break
-    return common
+    return list(common)
+
+
+def _narrowed(self: Any, others: Iterable[Iterable[Any]]) -> Any:
+    members = _plain(self)
+    for other in others:
+        members = set(_common(members, other))
+    return members
+
+
+# C resizes a table once for each operand, which moves its members. Only a frontend can have that
+# done, so operands go back through the original, one at a time.
 
 
 @replaces(set.update)
 def update(self: Set, /, *others: Iterable[Any]) -> None:
-    for other in others:
-        for member in _plain(other):
+    if len(others) == 1:
+        for member in _plain(others[0]):
             set.add(self, member)
-
-
-@replaces(set.intersection_update)
-def intersection_update(self: Set, /, *others: Iterable[Any]) -> None:
-    common = _intersection(self, *others)
-    set.clear(self)
-    update(self, common)
+    else:
+        for other in others:
+            set.update(self, other)
 
 
 @replaces(set.difference_update)
 def difference_update(self: Set, /, *others: Iterable[Any]) -> None:
-    for other in others:
-        if other is self:
-            set.clear(self)
-            continue
-        for member in _plain(other):
+    if len(others) != 1:
+        for other in others:
+            set.difference_update(self, other)
+    elif others[0] is self:
+        set.clear(self)
+    else:
+        for member in _plain(others[0]):
             set.discard(self, _hashable(member))
+        if not _is_set(others[0]):
+            set.difference_update(self, frozenset())  # for the resizing alone
+
+
+@replaces(set.intersection_update)
+def intersection_update(self: Set, /, *others: Iterable[Any]) -> None:
+    common = _common(_narrowed(self, others[:-1]), others[-1]) if others else list(_plain(self))
+    set.clear(self)
+    update(self, common)
 
 
 @replaces(set.symmetric_difference_update)
@@ -89,9 +108,7 @@ def _union(self: Any, /, *others: Iterable[Any]) -> Set:
 
 
 def _intersection(self: Any, /, *others: Iterable[Any]) -> Set:
-    result: Set = _plain(self) if others else set(self)
-    for other in others:
-        result = _common(result, other)
+    result: Set = _narrowed(self, others) if others else set(self)
     return result
 
 
@@ -103,7 +120,7 @@ def _difference(self: Any, /, *others: Iterable[Any]) -> Set:
         others = others[1:]
     else:
         result = set(members)
-    difference_update(result, *others)
+    set.difference_update(result, *others)
     return result
 
 
@@ -150,16 +167,29 @@ def reduce(self: Any, /) -> tuple[Any, ...]:
     return type(self), (list(self),), self.__getstate__()
 
 
-def _comparison(compare: Comparison) -> Comparison:
+def by_inclusion(compare: Comparison) -> Callable[[Any, Any], bool]:
+    """What an operator means between two things that are like sets."""
     is_negated = compare is operator.ne
     lengths_fit = operator.eq if is_negated else compare
-    includes = issuperset if compare in (operator.gt, operator.ge) else issubset
+    is_superset = compare in (operator.gt, operator.ge)
+
+    def holds(left: Any, right: Any) -> bool:
+        if not lengths_fit(len(left), len(right)):
+            return is_negated
+        inner, outer = (right, left) if is_superset else (left, right)
+        for member in inner:
+            if member not in outer:
+                return is_negated
+        return not is_negated
+
+    return holds
+
+
+def _comparison(compare: Comparison) -> Comparison:
+    holds = by_inclusion(compare)
 
     def comparison(self: Any, other: Any, /) -> Any:
-        if not _is_set(other):
-            return NotImplemented
-        self, other = _plain(self), _plain(other)
-        return (lengths_fit(len(self), len(other)) and includes(self, other)) != is_negated
+        return holds(_plain(self), _plain(other)) if _is_set(other) else NotImplemented
 
     return comparison
 

@@ -1,10 +1,12 @@
-"""The keys and items of a dict, as sets. `OrderedDict`'s views inherit these methods."""
+"""The keys and items of a dict, as sets. `OrderedDict`'s views inherit these methods.
 
-import operator
-from collections.abc import Iterable
+`in` is left to the frontend, because Python reaches a view's dict only through its overrides.
+"""
+
 from typing import Any
 
 from polyfills.stdlib._support import COMPARISONS, MISSING, Comparison, reflected, replaces
+from polyfills.stdlib.sets import by_inclusion
 
 KEYS: Any = type({}.keys())
 ITEMS: Any = type({}.items())
@@ -13,37 +15,11 @@ _VIEWS = (KEYS, ITEMS)
 _SET_LIKE = (set, frozenset, KEYS, ITEMS)
 
 
-@replaces(KEYS.__contains__)
-def keys_contains(self: Any, key: object, /) -> bool:
-    return key in self.mapping
-
-
-@replaces(ITEMS.__contains__)
-def items_contains(self: Any, item: Any, /) -> bool:
-    if not issubclass(type(item), tuple) or tuple.__len__(item) != 2:
-        return False
-    key, value = tuple.__iter__(item)
-    stored = self.mapping.get(key, MISSING)
-    return stored is not MISSING and (stored is value or bool(stored == value))
-
-
-def _all_within(members: Iterable[Any], container: Any) -> bool:
-    for member in members:  # noqa: SIM110
-        if member not in container:
-            return False
-    return True
-
-
 def _comparison(compare: Comparison) -> Comparison:
-    is_negated = compare is operator.ne
-    lengths_fit = operator.eq if is_negated else compare
-    is_superset = compare in (operator.gt, operator.ge)
+    holds = by_inclusion(compare)
 
     def comparison(self: Any, other: Any, /) -> Any:
-        if not issubclass(type(other), _SET_LIKE):
-            return NotImplemented
-        inner, outer = (other, self) if is_superset else (self, other)
-        return (lengths_fit(len(self), len(other)) and _all_within(inner, outer)) != is_negated
+        return holds(self, other) if issubclass(type(other), _SET_LIKE) else NotImplemented
 
     return comparison
 
@@ -52,8 +28,7 @@ def _comparison(compare: Comparison) -> Comparison:
 def isdisjoint(self: Any, other: Any, /) -> bool:
     if self is other:
         return not self
-    is_sized = type(other) in (set, frozenset) or issubclass(type(other), _VIEWS)
-    if is_sized and len(other) > len(self):
+    if issubclass(type(other), _SET_LIKE) and len(other) > len(self):
         self, other = other, self
     for member in other:  # noqa: SIM110
         if member in self:

@@ -35,6 +35,7 @@ from tests.polyfills.stdlib_probes import (
     OddSet,
     OddStr,
     OddTuple,
+    Padded,
     Spy,
     Stream,
     meddled,
@@ -162,6 +163,7 @@ VIEWS = [Built(operator.methodcaller(name), d) for name in ("keys", "items") for
 for base, views in [(type({}.keys()), VIEWS[:3]), (type({}.items()), VIEWS[3:])]:
     operands = [*VIEWS, {1.0, 3}, frozenset({(1, 2)}), Stream(3.0, (3, 4), 9), 1]
     add(base, f"{ORDERINGS} {ALGEBRA} isdisjoint", product(views, operands))
+    add(base, "isdisjoint", product(views, [Built(Padded, [1])]))
     add(base, "__contains__", product(views, [1, (1, Spy(2)), (1, 3), [1, 2], (1, 2, 3)]))
     add(base, "__repr__", each(*views))
 add(type({}.items()), "__xor__", [(Built(dict.items, {1: [], 2: 3}), Built(dict.items, {1: []}))])

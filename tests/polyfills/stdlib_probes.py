@@ -200,6 +200,16 @@ class OddFrozenSet(Shouting, frozenset):
     pass
 
 
+class Padded(set):
+    """Claims members that it does not have."""
+
+    def __len__(self):
+        return 9
+
+    def __iter__(self):
+        return iter([5])
+
+
 class OddNamespace(SimpleNamespace):
     pass
 

@@ -24,6 +24,7 @@ from tests.polyfills.stdlib_probes import Number, Spy, Stream, spies
 
 KEY_WRAPPER = type(functools.cmp_to_key(operator.sub))
 COMPARED_BY_THEIR_OWN_TESTS = [functools.cmp_to_key, KEY_WRAPPER, itertools._grouper]
+POLYFILLED = [original for original in EXAMPLES if polyfills.lookup(original)]  # the others are for frontends
 ITERATOR_TYPES = [original for original in EXAMPLES if isinstance(original, type)]
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -50,7 +51,7 @@ def attempt(function, *args):
         return type(error), str(error)
 
 
-@pytest.mark.parametrize("original", EXAMPLES, ids=name_of)
+@pytest.mark.parametrize("original", POLYFILLED, ids=name_of)
 def test_polyfill_matches_its_original(original, monkeypatch):
     monkeypatch.setattr(reprs, "repr", repr_as_traced, raising=False)
     compare(original, *TEMPLATES[original])
@@ -79,7 +80,7 @@ def keyword_forms(original):
 
 
 def test_no_polyfill_takes_a_keyword_that_its_original_refuses():
-    forms = [(original, form) for original in EXAMPLES for form in keyword_forms(original)]
+    forms = [(original, form) for original in POLYFILLED for form in keyword_forms(original)]
     assert len(forms) > 100
     for original, form in forms:
         compare(original, form)
@@ -166,6 +167,21 @@ def test_sorting_needs_no_constant_keys(monkeypatch):
 @given(st.lists(st.floats() | st.integers() | st.sampled_from([1e100, -1e100, 0.1, True, 2**63])))
 def test_sums_round_alike(numbers):
     compare(sum, (numbers,), (numbers, 0.0))
+
+
+@pytest.mark.parametrize("name", ["update", "intersection_update", "difference_update", "intersection", "difference"])
+@pytest.mark.parametrize("kinds", [(list,), (list, list), (set, set), (list, frozenset)])
+def test_sets_of_ints_end_in_the_same_order(name, kinds):
+    def order(method, seed):
+        generator = random.Random(seed)
+        pool = generator.sample(range(500), 30)
+        members, *others = (kind(generator.sample(pool, generator.randint(2, 29))) for kind in (set, *kinds))
+        result = method(members, *others)
+        return list(members if result is None else result)
+
+    original = getattr(set, name)
+    for seed in range(200):
+        assert order(stand_in(original), seed) == order(original, seed)
 
 
 @pytest.mark.parametrize(
