@@ -1,11 +1,13 @@
 """`repr` of the containers, with the markers that C prints for one that contains itself."""
 
+import functools
 import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
+from polyfills.registry import untraceable
 from polyfills.stdlib._support import replaces, type_name
 from polyfills.stdlib.views import ITEMS, KEYS, VALUES
 
@@ -15,23 +17,26 @@ Show = Callable[[Any], str]
 _being_shown: list[object] = []
 
 
+def _once(show: Show, again: Show) -> Show:
+    """`show`, but `again` for an object that is met inside itself."""
+
+    def show_once(self: Any, /) -> str:
+        for container in _being_shown:
+            if container is self:
+                return again(self)
+        _being_shown.append(self)
+        try:
+            return show(self)
+        finally:
+            _being_shown.pop()
+
+    return show_once
+
+
 def _shows(*bases: type, again: str) -> Callable[[Show], Show]:
-    """Register a `__repr__` that gives `again`, with the type's name for `@`, inside itself."""
-
-    def register(show: Show) -> Show:
-        def show_once(self: Any, /) -> str:
-            for container in _being_shown:
-                if container is self:
-                    return again.replace("@", _label(self))
-            _being_shown.append(self)
-            try:
-                return show(self)
-            finally:
-                _being_shown.pop()
-
-        return replaces(*[base.__repr__ for base in bases], pure=True)(show_once)
-
-    return register
+    """Register a `__repr__` that gives `again`, with the type's name for `{name}`, inside itself."""
+    register = replaces(*[base.__repr__ for base in bases], pure=True)
+    return lambda show: register(_once(show, lambda self: again.replace("{name}", _label(self))))
 
 
 def _label(container: object) -> str:
@@ -58,11 +63,13 @@ def deque_repr(self: deque[Any]) -> str:
     return f"{type(self).__name__}([{_listed(list(self))}]{limit})"
 
 
-@_shows(set, frozenset, again="@(...)")
+@_shows(set, frozenset, again="{name}(...)")
 def set_repr(self: Any) -> str:
     base: Any = set if issubclass(type(self), set) else frozenset
     if not base.__len__(self):
         return f"{_label(self)}()"
+    if type(self).__iter__ is not base.__iter__:
+        untraceable("whether the repr of a set calls its __iter__ depends on the release of Python")
     members = "{" + _listed(list(self)) + "}"
     return members if type(self) is set else f"{_label(self)}({members})"
 
@@ -81,10 +88,16 @@ def ordered_repr(self: OrderedDict[Any, Any]) -> str:
     return f"{type(self).__name__}({_listed([contents])})"
 
 
+_factory_repr = _once(lambda factory: repr(factory), lambda _: "...")
+
+
 @replaces(defaultdict.__repr__)
 def defaultdict_repr(self: defaultdict[Any, Any], /) -> str:
+    factory = self.default_factory
+    if isinstance(factory, functools.partial):
+        untraceable("the repr of a partial sees C's mark on a factory that is being shown")
     contents = dict_repr(self)
-    return f"{type(self).__name__}({self.default_factory!r}, {contents})"
+    return f"{type(self).__name__}({_factory_repr(factory)}, {contents})"
 
 
 @_shows(KEYS, ITEMS, VALUES, again="...")
@@ -92,7 +105,7 @@ def view_repr(self: Any) -> str:
     return f"{type(self).__name__}([{_listed(list(self))}])"
 
 
-@_shows(SimpleNamespace, again="@(...)")
+@_shows(SimpleNamespace, again="{name}(...)")
 def namespace_repr(self: SimpleNamespace) -> str:
     attributes = list(vars(self).items())
     shown = [f"{name}={value!r}" for name, value in attributes if isinstance(name, str) and name]

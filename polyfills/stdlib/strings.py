@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections import deque
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
@@ -12,14 +13,21 @@ from polyfills.stdlib._support import as_double, folded, iterate, replaces, type
 _string = import_module("_string")
 
 _PERCENT_FIELD = re.compile(r"%(?:\(([^()]*)\))?([-+ #0]*\d*(?:\.\d*)?)[hlL]?([sradiuoxXeEfFgGc])")
+_NOT_MAPPINGS = (tuple, str, deque)  # though they have `__getitem__`
 _DEEPEST_SPEC = 2
 _NOW_MANUAL = wording("{}{0}".format, 0)
 _NOW_AUTOMATIC = wording("{0}{}".format, 0)
 
 
-def _exact(text: str) -> str:
-    """The characters of a string, without its subclass."""
-    return text if type(text) is str else str.__str__(text)
+def _copied(text: str, may_be_whole: bool) -> str:
+    """The characters of a `str` subclass. Where they are the whole result, C returns the object itself."""
+    if may_be_whole:
+        untraceable("formatting that may give an instance of a subclass of str")
+    return str.__str__(text)
+
+
+def _template(text: str, marker: str) -> str:
+    return text if type(text) is str else _copied(text, marker not in str.__str__(text))
 
 
 @folded
@@ -34,14 +42,14 @@ def join(self: str, iterable: Iterable[Any], /) -> str:
         if type(part) is not str:
             if not issubclass(type(part), str):
                 raise TypeError(f"sequence item {position}: expected str instance, {type_name(part)} found")
-            parts[position] = _exact(part)
-    return _join(_exact(self), tuple(parts))
+            parts[position] = str.__str__(part)
+    return _join(str.__str__(self), tuple(parts))
 
 
 def _converted(value: object, conversion: str) -> str:
     if conversion == "s":
         return str(value)
-    return repr(value) if conversion == "r" else f"{value!a}"
+    return repr(value) if conversion == "r" else ascii(value)
 
 
 @folded
@@ -84,7 +92,8 @@ class _BraceFormatter:
                 value = getattr(value, step) if is_attribute else value[step]
             if conversion is not None:
                 value = _converted(value, conversion)
-            text += _exact(format(value, self.render(spec, depth + 1) if "{" in spec else spec))
+            part = format(value, self.render(spec, depth + 1) if "{" in spec else spec)
+            text += part if type(part) is str else _copied(part, not text)
         return text
 
     def argument(self, field: int | str) -> Any:
@@ -108,12 +117,12 @@ class _BraceFormatter:
 
 @replaces(str.format, pure=True)
 def format_(self: str, /, *args: Any, **kwargs: Any) -> str:
-    return _BraceFormatter(args, kwargs).render(_exact(self))
+    return _BraceFormatter(args, kwargs).render(_template(self, "{"))
 
 
 @replaces(str.format_map, pure=True)
 def format_map(self: str, mapping: Any, /) -> str:
-    return _BraceFormatter(None, mapping).render(_exact(self))
+    return _BraceFormatter(None, mapping).render(_template(self, "{"))
 
 
 @folded
@@ -140,10 +149,12 @@ def _percent_constant(field: str, value: object) -> str:
     return field % (value,)
 
 
-def _percent_field(value: Any, flags: str, conversion: str) -> str:
+def _percent_field(value: Any, flags: str, conversion: str, before: str) -> str:
     kind = type(value)
     if conversion in "sra":
-        text = _exact(_converted(value, conversion))
+        text = _converted(value, conversion)
+        if type(text) is not str:
+            text = _copied(text, not before)
         value, conversion = text, "s"
         if not flags:
             return text  # unread, so that a tracer need not know its characters
@@ -164,12 +175,12 @@ def _percent_field(value: Any, flags: str, conversion: str) -> str:
 
 @replaces(str.__mod__, pure=True)
 def percent(self: str, values: Any, /) -> str:
-    parsed = _parse_percents(_exact(self))
+    parsed = _parse_percents(_template(self, "%"))
     if parsed is None:
         untraceable("a % template that is malformed, has a * or mixes keys with positions")
     rows, tail = parsed
     kind = type(values)
-    is_mapping = hasattr(kind, "__getitem__") and not issubclass(kind, (tuple, str))
+    is_mapping = hasattr(kind, "__getitem__") and not issubclass(kind, _NOT_MAPPINGS)
     unused = list(tuple.__iter__(values)) if issubclass(kind, tuple) else [values]
     text = ""
     for literal, key, flags, conversion in rows:
@@ -178,7 +189,8 @@ def percent(self: str, values: Any, /) -> str:
         if key is not None and not is_mapping:
             raise TypeError("format requires a mapping")
         value = unused.pop(0) if key is None else values[key]
-        text += literal + _percent_field(value, flags, conversion)
+        text += literal
+        text += _percent_field(value, flags, conversion, text)
     if unused and not is_mapping:
         raise TypeError("not all arguments converted during string formatting")
     return text + tail

@@ -36,6 +36,7 @@ from tests.polyfills.stdlib_probes import (
     OddStr,
     OddTuple,
     Padded,
+    Safe,
     Spy,
     Stream,
     meddled,
@@ -189,6 +190,8 @@ PERCENTS = ["%%", "%s!", "%-9r|%a", "%03d", "%x", "%.2f", "%c"]
 add(str, "__mod__", product(PERCENTS, [(), 65, 2.5, "é", None, Number(66), (True, Spy("é"))]))
 add(str, "__mod__", product(["%(a)s %(b)5.1f", "%s", ""], [Lookup({"a": 1, "b": 2}), {}, (1,)]))
 add(str, "__mod__", [("%d %.1f", (Fraction(7, 2), Fraction(1, 3)))])
+add(str, "__mod__", [("%%", deque()), ("<%s>", Safe("a")), (Safe("<%s>"), 1)])
+add(str, "format", [("<{}>", Safe("a")), (Safe("<{}>"), 1)])
 
 add(itertools, "accumulate chain cycle pairwise permutations product _tee", each(*SOURCES))
 add(itertools, "tee groupby zip_longest", each(*SOURCES))

@@ -214,6 +214,13 @@ class OddNamespace(SimpleNamespace):
     pass
 
 
+class Safe(str):
+    """Keeps its class through `str` and `format`, as strings that are marked safe for HTML do."""
+
+    def __str__(self):
+        return self
+
+
 class OddStr(str):
     def __str__(self):
         return "odd"

@@ -8,6 +8,7 @@ import inspect
 import itertools
 import operator
 import random
+from collections import defaultdict
 from types import MappingProxyType
 
 import pytest
@@ -20,7 +21,7 @@ from polyfills.registry import name_of
 from polyfills.stdlib import _support, reprs, sorting
 from polyfills.verification import split_keywords
 from tests.polyfills.stdlib_examples import EXAMPLES, MINUS, ORDERINGS, TEMPLATES
-from tests.polyfills.stdlib_probes import Number, Spy, Stream, spies
+from tests.polyfills.stdlib_probes import Number, Padded, Safe, Spy, Stream, spies
 
 KEY_WRAPPER = type(functools.cmp_to_key(operator.sub))
 COMPARED_BY_THEIR_OWN_TESTS = [functools.cmp_to_key, KEY_WRAPPER, itertools._grouper]
@@ -136,6 +137,21 @@ def test_iterators_describe_themselves_alike(original, args):
         assert describe(stand_in(original)(*args)) == describe(original(*args))
 
 
+def test_a_factory_that_shows_its_dict_is_shown_once():
+    def text(show):
+        class Factory:
+            def __call__(self):
+                return 0
+
+            def __repr__(self):
+                return f"<factory of {show(mapping)}>"
+
+        mapping = defaultdict(Factory())
+        return show(mapping)
+
+    assert text(stand_in(defaultdict.__repr__)) == text(repr)
+
+
 @pytest.mark.parametrize("name", ORDERINGS.split())
 def test_comparison_keys_match(name):
     def history(cmp_to_key):
@@ -193,6 +209,12 @@ def test_sets_of_ints_end_in_the_same_order(name, kinds):
         (str.__mod__, ("%*d", (1, 2))),
         (str.__mod__, ("%(a)s %s", {"a": 1})),
         (str.__mod__, ("%d", [Number(1)])),
+        (str.__mod__, ("%s", Safe("a"))),
+        (str.__mod__, (Safe("a"), ())),
+        (str.format, ("{}{}", "", Safe("a"))),
+        (str.format, (Safe("a"),)),
+        (set.__repr__, (Padded([1]),)),
+        (defaultdict.__repr__, (defaultdict(functools.partial(int)),)),
         (set.isdisjoint, ({1}, [{1}])),
         (heapq.heappush, ((), 1)),
         (heapq.heapify, ([0] * 3000,)),
