@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar, cast
 _Traceable = TypeVar("_Traceable", bound=Callable[..., Any])
 
 # What pybind11 wraps its methods in. CPython gives the type no importable name.
-_InstanceMethod = next(cls for cls in object.__subclasses__() if cls.__name__ == "instancemethod")
+InstanceMethod = next(cls for cls in object.__subclasses__() if cls.__name__ == "instancemethod")
 
 revision = 0
 """Changes whenever a user's registration comes or goes. Loading the built-ins leaves it alone."""
@@ -144,7 +144,7 @@ def _key(original: Any) -> Hashable:
         return original  # type: ignore[no-any-return]
     if kind is MethodType:
         return id(original.__func__), id(original.__self__)
-    if kind is _InstanceMethod:
+    if kind is InstanceMethod:
         return _key(original.__func__)
     if kind is property:
         return _key(original.fget)
@@ -155,7 +155,7 @@ def _underlying_callable(original: Any) -> Callable[..., Any]:
     """Strip the descriptor from a class attribute, to leave what a tracer will see called."""
     if isinstance(original, property):
         original = original.fget
-    if type(original) in (staticmethod, _InstanceMethod):
+    if type(original) in (staticmethod, InstanceMethod):
         original = original.__func__
     if not callable(original):
         raise TypeError(f"only a callable or a property can be substituted, got {original!r}")

@@ -37,7 +37,6 @@ _SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
     **messages.SHORTCUTS,
 }
 _STDLIB_FOLDER = os.path.dirname(stdlib.__file__) + os.sep
-_PYBIND_METHOD = type(vars(PyTreeSpec)["unflatten"])
 _signature_of = functools.cache(inspect.signature)
 
 
@@ -111,7 +110,7 @@ def _add_variables(edits: Edits) -> None:
     if torch.__version__.startswith("2.14"):
         edits.set_item(VariableBuilder._id_dispatch(), id(LeafSpec), repairs.refuse_leaf_spec)
     for member in vars(PyTreeSpec).values():
-        if type(member) is _PYBIND_METHOD and registry.lookup(member):
+        if type(member) is registry.InstanceMethod and registry.lookup(member):
             edits.set_item(VariableBuilder._id_dispatch(), id(member), tables.wrap_unbound_method)
     edits.set_item(vars(SourcelessBuilder)["_type_handlers"], PyTreeSpec, specs.wrap_new)
 
@@ -161,7 +160,7 @@ def _hook_c_methods(edits: Edits, mirror: _RegistryMirror) -> None:
     ) -> Variable:
         method = inspect.getattr_static(self.value_type, name, None)
         # pybind11's wrapper for a method is the one kind that Dynamo does not look up.
-        if type(method) is _PYBIND_METHOD and (substitution := mirror.find(method)):
+        if type(method) is registry.InstanceMethod and (substitution := mirror.find(method)):
             return call_substitution(tx, substitution, [self, *args], kwargs)
         return stock_call_method(self, tx, name, args, kwargs)
 

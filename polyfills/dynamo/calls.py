@@ -8,7 +8,18 @@ from optree import PyTreeSpec
 from torch._dynamo.variables import UserFunctionVariable
 
 from polyfills.dynamo.stand_ins import StandInVariable
-from polyfills.dynamo.values import Keywords, NotStatic, Translator, Variable, constant, pin, pinned, type_of, wrap
+from polyfills.dynamo.values import (
+    Keywords,
+    NotStatic,
+    Translator,
+    Variable,
+    constant,
+    natively,
+    pin,
+    pinned,
+    type_of,
+    wrap,
+)
 from polyfills.optree_c import inspecting
 from polyfills.registry import Substitution
 
@@ -39,8 +50,4 @@ def _fold(tx: Translator, substitution: Substitution, args: list[Variable], kwar
 
     real_args = [argument(each) for each in args]
     real_kwargs = {name: argument(each) for name, each in kwargs.items()}
-    try:
-        result = substitution.original(*real_args, **real_kwargs)
-    except Exception:
-        raise NotStatic from None  # the polyfill raises it again, where handlers can see it
-    return wrap(tx, result)
+    return wrap(tx, natively(substitution.original, *real_args, **real_kwargs))

@@ -1,6 +1,7 @@
 """What the polyfills leave to a frontend: making specs, reading optree's registry, giving up."""
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -122,18 +123,17 @@ def _kind_of(tx: Translator, cls: Variable, none_is_leaf: Variable, namespace: V
     return wrap(tx, kind_of(tx, constant(cls), constant(none_is_leaf), constant(namespace)))
 
 
-def _registration_of(tx: Translator, cls: Variable, namespace: Variable) -> Variable:
-    entry = observe(tx.output, node_types.registration_of, constant(cls), constant(namespace))
+def _registration(find: Callable[..., object], tx: Translator, cls: Variable, namespace: Variable) -> Variable:
+    entry = observe(tx.output, find, constant(cls), constant(namespace))
     return wrap(tx, None) if entry is None else pinned(tx, entry)
 
 
 def _registry_get(tx: Translator, cls: Variable, /, *, namespace: Variable | None = None) -> Variable:
     """Traced, this would copy the whole registry into variables."""
-    name = "" if namespace is None else constant(namespace)
-    if not issubclass(type_of(cls), type) or type(name) is not str or dict_order.is_overridden(tx):
+    name = wrap(tx, "") if namespace is None else namespace
+    if not issubclass(type_of(cls), type) or type_of(name) is not str or dict_order.is_overridden(tx):
         raise NotStatic
-    entry = observe(tx.output, registry_entry, constant(cls), name)
-    return wrap(tx, None) if entry is None else pinned(tx, entry)
+    return _registration(registry_entry, tx, cls, name)
 
 
 def registry_entry(cls: type, namespace: str) -> object:
@@ -155,7 +155,7 @@ SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
     layout.build_spec: _build_spec,
     layout.is_rebuildable: _is_rebuildable,
     node_types.kind_of: _kind_of,
-    node_types.registration_of: _registration_of,
+    node_types.registration_of: functools.partial(_registration, node_types.registration_of),
     containers.sorted_keys: _sorted_keys,
     _REGISTRY_GET: _registry_get,
     copy.copy: _copy,

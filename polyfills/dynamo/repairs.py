@@ -6,8 +6,6 @@ from collections import deque
 from typing import Any, cast
 
 import optree.functools
-import torch
-from torch._dynamo.bytecode_transformation import create_call_function
 from torch._dynamo.codegen import PyCodegen
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
@@ -17,7 +15,7 @@ from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.functions import FunctoolsPartialVariable
 
 from polyfills.dynamo.facts import require
-from polyfills.dynamo.values import Hole, Keywords, Translator, Variable, pinned, refuse, wrap
+from polyfills.dynamo.values import Hole, Keywords, Translator, Variable, emit_call, pinned, refuse, wrap
 
 Partial = optree.functools.partial
 
@@ -76,11 +74,9 @@ class PartialVariable(FunctoolsPartialVariable):
         return FunctoolsPartialVariable(pinned(tx, Partial.__tree_flatten__), [self], {})
 
     def reconstruct(self, codegen: PyCodegen) -> None:
-        rebuild = torch.compiler.disable(Partial.__tree_unflatten__)
-        codegen.add_push_null(lambda: codegen.append_output(codegen.create_load_const_unchecked(rebuild)))
         keywords = {name: Hole(value) for name, value in self.keywords.items()}
-        codegen.foreach([self.func, wrap(codegen.tx, (tuple(map(Hole, self.args)), keywords))])
-        codegen.extend_output(create_call_function(2, False))
+        children = wrap(codegen.tx, (tuple(map(Hole, self.args)), keywords))
+        emit_call(codegen, Partial.__tree_unflatten__, [self.func, children])
 
 
 def wrap_partial(builder: VariableBuilder, partial: functools.partial[Any]) -> Variable:

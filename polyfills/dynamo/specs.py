@@ -3,9 +3,7 @@
 import functools
 from typing import Any
 
-import torch
 from optree import PyTreeSpec
-from torch._dynamo.bytecode_transformation import create_call_function
 from torch._dynamo.codegen import PyCodegen
 from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource, GetItemSource
@@ -16,7 +14,7 @@ from torch._guards import Source
 from polyfills.dynamo.calls import call_substitution
 from polyfills.dynamo.facts import observe, require
 from polyfills.dynamo.states import Path, outline_of, replace_objects
-from polyfills.dynamo.values import Hole, Keywords, Translator, Variable, refuse, wrap
+from polyfills.dynamo.values import Hole, Keywords, Translator, Variable, emit_call, refuse, wrap
 from polyfills.optree_c import layout
 from polyfills.optree_c.node_types import registration_of
 from polyfills.registry import lookup
@@ -42,13 +40,10 @@ class SpecVariable(Variable):
         return self.spec
 
     def reconstruct(self, codegen: PyCodegen) -> None:
-        if not self.holes:
+        if self.holes:
+            emit_call(codegen, functools.partial(_fill, _numbered(self.spec)), self.holes)
+        else:
             codegen.append_output(codegen.create_load_const_unchecked(self.spec))
-            return
-        fill = functools.partial(torch.compiler.disable(_fill), _numbered(self.spec))
-        codegen.add_push_null(lambda: codegen.append_output(codegen.create_load_const_unchecked(fill)))
-        codegen.foreach(self.holes)
-        codegen.extend_output(create_call_function(len(self.holes), False))
 
     def tp_getattro_impl(self, tx: Translator, name: str) -> Variable:
         member = vars(PyTreeSpec).get(name)

@@ -30,6 +30,7 @@ from polyfills.dynamo.values import (
     Variable,
     constant,
     is_plain_namedtuple_class,
+    natively,
     refuse,
     type_of,
     wrap,
@@ -134,14 +135,14 @@ def _flatten(
         raise NotStatic
     for each in (name, ""):  # C is about to read both modes
         dict_order.mode_of(tx, each)
-    return wrap(tx, _natively(original, _Skeleton(tx, tree, flag, name).root, None, flag, name))
+    return wrap(tx, natively(original, _Skeleton(tx, tree, flag, name).root, None, flag, name))
 
 
 def _flatten_up_to(tx: Translator, self: Variable, tree: Variable, /) -> Variable:
     if not isinstance(self, SpecVariable) or self.holes:
         raise NotStatic
     skeleton = _Skeleton(tx, tree, self.spec.none_is_leaf, self.spec.namespace)
-    subtrees = _natively(self.spec.flatten_up_to, skeleton.root)
+    subtrees = natively(self.spec.flatten_up_to, skeleton.root)
     return wrap(tx, [skeleton.hole_for(subtree) for subtree in subtrees])
 
 
@@ -171,13 +172,6 @@ def _is_plain(nodes: tuple[layout.Node, ...]) -> bool:
         first_child = len(heights) - arity
         heights[first_child:] = [1 + max(heights[first_child:], default=0)]
     return heights[0] <= _MAX_DEPTH
-
-
-def _natively(original: Callable[..., Any], *args: object) -> Any:
-    try:
-        return original(*args)
-    except Exception:
-        raise NotStatic from None  # the message would show holes; the polyfill words it again
 
 
 # Keyed by the polyfills, so that none applies to an original whose polyfill a user has replaced.

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 import optree
 import torch
 from torch._dynamo import variables
+from torch._dynamo.bytecode_transformation import create_call_function
+from torch._dynamo.codegen import PyCodegen
 from torch._dynamo.exc import unimplemented
 from torch._dynamo.source import GlobalSource
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
@@ -66,6 +68,22 @@ def constant(variable: Variable) -> Any:
     if (cls in LITERAL_TYPES or issubclass(cls, SINGLETON_TYPES)) and variable.is_python_constant():
         return variable.as_python_constant()
     raise NotStatic
+
+
+def natively(original: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    """Call C now. An error is left to the polyfill, which raises it without holes, where handlers see it."""
+    try:
+        return original(*args, **kwargs)
+    except Exception:
+        raise NotStatic from None
+
+
+def emit_call(codegen: PyCodegen, function: Callable[..., Any], args: list[Variable]) -> None:
+    """Have the compiled frame call `function`, untraced, to make a value that leaves the graph."""
+    load = codegen.create_load_const_unchecked(torch.compiler.disable(function))
+    codegen.add_push_null(lambda: codegen.append_output(load))
+    codegen.foreach(args)
+    codegen.extend_output(create_call_function(len(args), False))
 
 
 def pin(tx: Translator, value: object) -> GlobalSource:

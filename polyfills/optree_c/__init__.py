@@ -4,7 +4,7 @@ A spec is always a real `PyTreeSpec`, read and built through `layout`. No polyfi
 because optree accepts trees that are as deep as Python's whole stack.
 """
 
-from polyfills.optree_c import (
+from polyfills.optree_c import (  # noqa: F401 - importing them registers them
     classes,
     combining,
     comparing,
@@ -15,15 +15,3 @@ from polyfills.optree_c import (
     printing,
     rebuilding,
 )
-
-__all__ = [
-    "classes",
-    "combining",
-    "comparing",
-    "constructing",
-    "flattening",
-    "inspecting",
-    "matching",
-    "printing",
-    "rebuilding",
-]
