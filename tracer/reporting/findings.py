@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import re
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from torch import fx
 
 from tracer.errors import Unsupported
+from tracer.reporting.wording import counted
 from tracer.runtime.observation import SegmentRecord
-
-_RELEASES = re.compile(r";\s+(\w+ = )+None$", re.MULTILINE)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -74,54 +71,3 @@ def by_function(records: Iterable[SegmentRecord]) -> list[Findings]:
     for record in records:
         groups.setdefault(id(record.function), []).append(record)
     return [Findings(group[0].function, group) for group in groups.values()]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def qualified(function: Callable[..., Any]) -> str:
-    """A polyfilled function's name, as its user would import it."""
-    owner = getattr(function, "__module__", None)
-    name = str(getattr(function, "__qualname__", function))
-    if name.startswith("pybind11_"):
-        name = _pybind_name(function)
-    return name if owner in (None, "builtins") else f"{owner}.{name}"
-
-
-def _pybind_name(function: Callable[..., Any]) -> str:
-    """pybind11 does not say which class a method belongs to, so look among its module's."""
-    name = function.__name__
-    for cls in getattr(sys.modules.get(function.__module__), "__dict__", {}).values():
-        if isinstance(cls, type) and getattr(vars(cls).get(name), "__func__", None) is function:
-            return f"{cls.__name__}.{name}"
-    return name
-
-
-def names(calls: Iterable[tuple[Callable[..., Any], object]]) -> str:
-    return ", ".join(dict.fromkeys(qualified(function) for function, _ in calls))
-
-
-def heading(number: int, segment: SegmentRecord) -> str:
-    origin = "from the break" if segment.start else "from the start"
-    if segment.start:
-        origin += f" at line {segment.start[-1].line} of {segment.start[-1].function}"
-    return f"Segment {number}, {origin}"
-
-
-def remark(segment: SegmentRecord) -> str | None:
-    """Why a segment has no graph."""
-    if segment.runs_plain:
-        cause = "it raises" if segment.graph_break is None else "of the break below"
-        return f"The rest of the call runs as plain Python, because {cause}."
-    return "No tensor operations." if segment.graph_module is None else None
-
-
-def graph_code(module: fx.GraphModule) -> str:
-    """The code of a graph and its subgraphs, without the statements that free memory."""
-    parts = [
-        (f"# {name}\n" if name else "") + _RELEASES.sub("", each.code).strip()
-        for name, each in module.named_modules()
-        if isinstance(each, fx.GraphModule)
-    ]
-    return "\n\n".join(parts)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from tracer.errors import Unsupported
-from tracer.reporting.findings import Findings, counted, graph_code, heading, names, remark
+from tracer.reporting.findings import Findings
 from tracer.reporting.sources import Excerpt, excerpts
+from tracer.reporting.wording import counted, graph_code, heading, names, why_no_graph
 from tracer.runtime.observation import SegmentRecord
 
 NOTHING_CAPTURED = "Nothing was captured: no function given to tracer.compile finished a capture."
@@ -68,7 +69,7 @@ def _segment(number: int, segment: SegmentRecord) -> Iterator[_Markup]:
         yield _tag("p.recompile", _tag("b", "Recompiled: "), segment.recompile_reason)
     source = [*map(_excerpt, excerpts(segment))] or [_tag("p.remark", "No source of yours to show.")]
     if segment.graph_module is None:
-        graph = _tag("p.remark", remark(segment) or "")
+        graph = _tag("p.remark", why_no_graph(segment) or "")
     else:
         graph = _tag("pre", graph_code(segment.graph_module))
     yield _tag("div.panes", _tag("div", *source), _tag("div", _tag("h4", "graph"), graph))

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from tracer.errors import Location
-from tracer.reporting.findings import qualified
+from tracer.reporting.wording import qualified
 from tracer.runtime.observation import SegmentRecord
 
 Mark = Literal["plain", "captured", "inlined", "folded", "broken"]
@@ -91,10 +91,9 @@ def _function_spans(source: str) -> list[range]:
         tree = ast.parse(source)
     except SyntaxError:  # the file has been edited since it ran
         return []
-    return [
-        range(
-            node.decorator_list[0].lineno if node.decorator_list else node.lineno, (node.end_lineno or node.lineno) + 1
-        )
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef)
-    ]
+    return [_lines_of(node) for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+
+
+def _lines_of(function: ast.FunctionDef) -> range:
+    first = function.decorator_list[0] if function.decorator_list else function
+    return range(first.lineno, (function.end_lineno or function.lineno) + 1)

@@ -11,8 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tracer.errors import Unsupported
-from tracer.reporting.findings import Findings, graph_code, heading, names, remark
+from tracer.reporting.findings import Findings
 from tracer.reporting.sources import text_at
+from tracer.reporting.wording import graph_code, heading, names, why_no_graph
 from tracer.runtime.observation import SegmentRecord
 
 _MAX_GRAPH_LINES = 30
@@ -44,7 +45,7 @@ def _fields(segment: SegmentRecord) -> Iterator[tuple[str, Text]]:
         yield "recompiled", Text(segment.recompile_reason, "yellow")
     if segment.graph_module is not None:
         yield "graph", _abridged(graph_code(segment.graph_module).splitlines(), _MAX_GRAPH_LINES)
-    if why := remark(segment):
+    if why := why_no_graph(segment):
         yield "graph", Text(why, "dim")
     if segment.graph_break is not None:
         yield "break", _break(segment.graph_break)
