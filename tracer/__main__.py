@@ -45,7 +45,8 @@ def main(argv: Sequence[str]) -> None:
     script = Path(options.script).absolute()
     console = Console(file=sys.stdout, highlight=False)
     sys.argv[:] = [options.script, *options.args]
-    sys.path.insert(0, str(script.resolve().parent))
+    if not sys.flags.safe_path:
+        sys.path[0] = str(script.resolve().parent)  # `-m` put the working directory there
     failure = None
     with observing() as records:
         try:

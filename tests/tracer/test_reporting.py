@@ -260,6 +260,12 @@ def test_the_exit_status_is_the_scripts(tmp_path):
     assert "scale: 2 graphs" in process.stdout
 
 
+def test_a_script_has_the_import_path_that_python_gives_it(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import sys; print(sys.path[:2])")
+    assert python("-m", "tracer", "explain", str(script)).stdout.splitlines()[0] == python(str(script)).stdout.strip()
+
+
 def test_importing_the_tracer_does_not_import_rich():
     assert python("-c", "import sys, tracer; print('rich' in sys.modules)").stdout == "False\n"
 
