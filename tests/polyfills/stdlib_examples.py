@@ -35,6 +35,8 @@ from tests.polyfills.stdlib_probes import (
     OddSet,
     OddStr,
     OddTuple,
+    Padded,
+    Safe,
     Spy,
     Stream,
     meddled,
@@ -162,6 +164,7 @@ VIEWS = [Built(operator.methodcaller(name), d) for name in ("keys", "items") for
 for base, views in [(type({}.keys()), VIEWS[:3]), (type({}.items()), VIEWS[3:])]:
     operands = [*VIEWS, {1.0, 3}, frozenset({(1, 2)}), Stream(3.0, (3, 4), 9), 1]
     add(base, f"{ORDERINGS} {ALGEBRA} isdisjoint", product(views, operands))
+    add(base, "isdisjoint", product(views, [Built(Padded, [1])]))
     add(base, "__contains__", product(views, [1, (1, Spy(2)), (1, 3), [1, 2], (1, 2, 3)]))
     add(base, "__repr__", each(*views))
 add(type({}.items()), "__xor__", [(Built(dict.items, {1: [], 2: 3}), Built(dict.items, {1: []}))])
@@ -187,6 +190,8 @@ PERCENTS = ["%%", "%s!", "%-9r|%a", "%03d", "%x", "%.2f", "%c"]
 add(str, "__mod__", product(PERCENTS, [(), 65, 2.5, "é", None, Number(66), (True, Spy("é"))]))
 add(str, "__mod__", product(["%(a)s %(b)5.1f", "%s", ""], [Lookup({"a": 1, "b": 2}), {}, (1,)]))
 add(str, "__mod__", [("%d %.1f", (Fraction(7, 2), Fraction(1, 3)))])
+add(str, "__mod__", [("%%", deque()), ("<%s>", Safe("a")), (Safe("<%s>"), 1)])
+add(str, "format", [("<{}>", Safe("a")), (Safe("<{}>"), 1)])
 
 add(itertools, "accumulate chain cycle pairwise permutations product _tee", each(*SOURCES))
 add(itertools, "tee groupby zip_longest", each(*SOURCES))
@@ -213,5 +218,5 @@ add(heapq, "heapify heapify_max _heapify_max heappop heappop_max _heappop_max", 
 PUSHES = "heappush heappush_max heappushpop heappushpop_max heapreplace heapreplace_max"
 add(heapq, f"{PUSHES} _heapreplace_max", product(HEAPS, [Spy(0), Spy(9)]))
 BISECTIONS = "bisect_left bisect_right insort_left insort_right"
-add(bisect, BISECTIONS, product([[], spies(1, 2, 2, 3), (1, 3)], [Spy(2.0)], [0, 3, -1], [None, -1, 9]))
+add(bisect, BISECTIONS, product([[], spies(1, 2, 2, 3), (1, 3)], [Spy(2.0)], [0, 3, -1], [None, -1, 9, "a"]))
 add(bisect, BISECTIONS, product([[2, 4, 1], OddList([1])], [1], [Keywords(key=PARITY)]))

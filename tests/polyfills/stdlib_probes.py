@@ -200,8 +200,25 @@ class OddFrozenSet(Shouting, frozenset):
     pass
 
 
+class Padded(set):
+    """Claims members that it does not have."""
+
+    def __len__(self):
+        return 9
+
+    def __iter__(self):
+        return iter([5])
+
+
 class OddNamespace(SimpleNamespace):
     pass
+
+
+class Safe(str):
+    """Keeps its class through `str` and `format`, as strings that are marked safe for HTML do."""
+
+    def __str__(self):
+        return self
 
 
 class OddStr(str):

@@ -1,11 +1,15 @@
 """Each polyfill for the standard library behaves as its original does."""
 
+import bisect
 import copy
 import functools
 import heapq
+import inspect
 import itertools
 import operator
 import random
+from collections import defaultdict
+from types import MappingProxyType
 
 import pytest
 from hypothesis import given, settings
@@ -17,10 +21,11 @@ from polyfills.registry import name_of
 from polyfills.stdlib import _support, reprs, sorting
 from polyfills.verification import split_keywords
 from tests.polyfills.stdlib_examples import EXAMPLES, MINUS, ORDERINGS, TEMPLATES
-from tests.polyfills.stdlib_probes import Number, Spy, Stream, spies
+from tests.polyfills.stdlib_probes import Number, Padded, Safe, Spy, Stream, spies
 
 KEY_WRAPPER = type(functools.cmp_to_key(operator.sub))
 COMPARED_BY_THEIR_OWN_TESTS = [functools.cmp_to_key, KEY_WRAPPER, itertools._grouper]
+POLYFILLED = [original for original in EXAMPLES if polyfills.lookup(original)]  # the others are for frontends
 ITERATOR_TYPES = [original for original in EXAMPLES if isinstance(original, type)]
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -47,7 +52,7 @@ def attempt(function, *args):
         return type(error), str(error)
 
 
-@pytest.mark.parametrize("original", EXAMPLES, ids=name_of)
+@pytest.mark.parametrize("original", POLYFILLED, ids=name_of)
 def test_polyfill_matches_its_original(original, monkeypatch):
     monkeypatch.setattr(reprs, "repr", repr_as_traced, raising=False)
     compare(original, *TEMPLATES[original])
@@ -63,6 +68,23 @@ def test_every_polyfill_is_compared():
     assert len(ours) > 200
     compared = [*COMPARED_BY_THEIR_OWN_TESTS, *(key for key in TEMPLATES if TEMPLATES[key])]
     assert [original for original in ours if original not in compared] == []
+
+
+def keyword_forms(original):
+    """Examples with their last argument given by name, where the polyfill would take that."""
+    parameters = list(inspect.signature(stand_in(original)).parameters.values())
+    for args, kwargs in map(split_keywords, TEMPLATES[original]):
+        if 0 < len(args) <= len(parameters):
+            last = parameters[len(args) - 1]
+            if last.kind is last.POSITIONAL_OR_KEYWORD:
+                yield *args[:-1], Keywords(kwargs, **{last.name: args[-1]})
+
+
+def test_no_polyfill_takes_a_keyword_that_its_original_refuses():
+    forms = [(original, form) for original in POLYFILLED for form in keyword_forms(original)]
+    assert len(forms) > 100
+    for original, form in forms:
+        compare(original, form)
 
 
 @pytest.mark.parametrize("original", [*ITERATOR_TYPES, vars(itertools.chain)["from_iterable"]])
@@ -115,6 +137,21 @@ def test_iterators_describe_themselves_alike(original, args):
         assert describe(stand_in(original)(*args)) == describe(original(*args))
 
 
+def test_a_factory_that_shows_its_dict_is_shown_once():
+    def text(show):
+        class Factory:
+            def __call__(self):
+                return 0
+
+            def __repr__(self):
+                return f"<factory of {show(mapping)}>"
+
+        mapping = defaultdict(Factory())
+        return show(mapping)
+
+    assert text(stand_in(defaultdict.__repr__)) == text(repr)
+
+
 @pytest.mark.parametrize("name", ORDERINGS.split())
 def test_comparison_keys_match(name):
     def history(cmp_to_key):
@@ -148,6 +185,21 @@ def test_sums_round_alike(numbers):
     compare(sum, (numbers,), (numbers, 0.0))
 
 
+@pytest.mark.parametrize("name", ["update", "intersection_update", "difference_update", "intersection", "difference"])
+@pytest.mark.parametrize("kinds", [(list,), (list, list), (set, set), (list, frozenset)])
+def test_sets_of_ints_end_in_the_same_order(name, kinds):
+    def order(method, seed):
+        generator = random.Random(seed)
+        pool = generator.sample(range(500), 30)
+        members, *others = (kind(generator.sample(pool, generator.randint(2, 29))) for kind in (set, *kinds))
+        result = method(members, *others)
+        return list(members if result is None else result)
+
+    original = getattr(set, name)
+    for seed in range(200):
+        assert order(stand_in(original), seed) == order(original, seed)
+
+
 @pytest.mark.parametrize(
     ("original", "args"),
     [
@@ -157,11 +209,23 @@ def test_sums_round_alike(numbers):
         (str.__mod__, ("%*d", (1, 2))),
         (str.__mod__, ("%(a)s %s", {"a": 1})),
         (str.__mod__, ("%d", [Number(1)])),
+        (str.__mod__, ("%s", Safe("a"))),
+        (str.__mod__, (Safe("a"), ())),
+        (str.format, ("{}{}", "", Safe("a"))),
+        (str.format, (Safe("a"),)),
+        (set.__repr__, (Padded([1]),)),
+        (defaultdict.__repr__, (defaultdict(functools.partial(int)),)),
         (set.isdisjoint, ({1}, [{1}])),
         (heapq.heappush, ((), 1)),
         (heapq.heapify, ([0] * 3000,)),
         (operator.concat, ({}, {})),
         (sorting._replay, (1, False, "")),
+        (bisect.bisect_left, (MappingProxyType({}), 1)),
+        (bisect.bisect_left, ([], 1, 2**70)),
+        (operator.length_hint, ([], 2**70)),
+        (itertools.repeat, (1, 2**70)),
+        (itertools.tee, ([], 2**70)),
+        (itertools.combinations, ([], -(2**70))),
     ],
 )
 def test_what_cannot_be_exact_is_left_to_the_original(original, args):
