@@ -14,7 +14,7 @@ from tracer.graph.symbols import hint
 from tracer.guards import reports
 from tracer.guards.variation import Variation
 from tracer.heap.values import Value
-from tracer.runtime import assembly, backends, capturing, segments
+from tracer.runtime import assembly, backends, capturing, collector, segments
 from tracer.runtime.assembly import MISS, PLAIN
 from tracer.runtime.backends import Backend, Compiler
 from tracer.runtime.modules import CompiledModule, compiled_module
@@ -138,7 +138,7 @@ def capture(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Capture:
     Raises `Unsupported` where the graph would break. A function that raises is called for real,
     so that its exception reaches the caller as itself.
     """
-    with segments.capture_lock:
+    with segments.capture_lock, collector.paused():
         request = capturing.Request(START, (fn, args, kwargs), Variation(None), fullgraph=True, backend_traces=False)
         trace = capturing.capture(request)
     if trace.writer is None:

@@ -20,6 +20,7 @@ from tracer.graph.fakes import make_fake
 from tracer.graph.modes import default_devices, recover
 from tracer.graph.recorder import Recorder, TracingBackend
 from tracer.graph.symbols import hint
+from tracer.runtime import collector
 
 Compiler = Callable[..., Callable[..., Any]]
 
@@ -120,7 +121,8 @@ class Backend:
         if not self.traces:
             _forward_of(module)  # a lazy `forward` prints each error that it meets
         if not self.traces and not graph.symbols.inputs:
-            return self._compiler(module, examples)
+            with collector.resumed():
+                return self._compiler(module, examples)
         shape_env = graph.symbols.shape_env
         shape_env.settings = dataclasses.replace(shape_env.settings, allow_scalar_outputs=True)  # for a loop's backward
         mode = FakeTensorMode(shape_env=shape_env, static_shapes=True)
@@ -132,7 +134,7 @@ class Backend:
                 mode.fake_tensor_converter.set_tensor_memo(example, fakes[-1])
             elif meta is not None:
                 fakes.append(mode.from_tensor(example, static_shapes=True))
-        with tracing(TracingContext(mode)):
+        with tracing(TracingContext(mode)), collector.resumed():
             return self._compiler(module, examples)
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import logging
 import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import fx
@@ -23,7 +21,7 @@ from tracer.guards.variation import Variation
 from tracer.lowering.program import DONE
 from tracer.machine import interpreter, native
 from tracer.machine.interpreter import Raised
-from tracer.runtime import assembly, observation
+from tracer.runtime import assembly, collector, observation
 from tracer.runtime.assembly import MISS, PLAIN
 from tracer.runtime.backends import Backend
 from tracer.runtime.capturing import Pause, Request, Trace, capture, definition_of
@@ -153,10 +151,11 @@ class Cache:
         if segment.entries and (observation.listeners or _recompile_log.isEnabledFor(logging.INFO)):
             reason = reports.first_failure(segment.entries[0].gate, values)
             _recompile_log.info("recompiling %s: %s", self._name, reason)
-        try:
-            entry = self._capture(segment, values, reason)
-        except TracingBackend:
-            entry = self._capture(segment, values, reason)
+        with collector.paused():
+            try:
+                entry = self._capture(segment, values, reason)
+            except TracingBackend:
+                entry = self._capture(segment, values, reason)
         segment.entries = (entry, *entries)
         return entry
 
@@ -182,8 +181,7 @@ class Cache:
             segment.position, values, segment.variation, self._fullgraph, self._backend.traces, space_type
         )
         try:
-            with _collector_paused():
-                trace = capture(request)
+            trace = capture(request)
         except Unsupported as cause:
             observation.announce_refusal(self.function, segment.position.stack, cause)
             raise
@@ -223,18 +221,6 @@ class Cache:
         )
         for listener in observation.listeners:
             listener(record)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A capture makes many objects and frees few, so the collector would only rescan them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _run_plain(position: Position, values: Sequence[Any]) -> Any:

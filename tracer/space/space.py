@@ -348,6 +348,10 @@ def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **
             if not is_our_module(getattr(substitution.original, "__module__", None)):
                 space.folded[substitution.original] = None
             return result
+    if type(substitution.original) in kinds.METHOD_DESCRIPTORS and args:
+        cls = substitution.original.__objclass__  # type: ignore[attr-defined]
+        if not issubclass(space.type_of(args[0]), cls):
+            raise Unsupported(f"a method of {cls.__name__} is called on something else")
     space.inlined[substitution.original] = None
     space.polyfill_calls.add(space.step)
     return space.call(space.pinned(substitution.traceable), args, kwargs)

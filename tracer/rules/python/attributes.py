@@ -261,7 +261,7 @@ def _settle(space: Space, found: Value, owner: Value, name: str) -> Value:
 
 
 @rule(getattr)
-def _getattr(space: Space, owner: Value, name: Value, default: Value = MISSING) -> Value:
+def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISSING) -> Value:
     owner = space.force(owner)
     if type(name) is not str:
         name = _name(space, name)
@@ -321,7 +321,7 @@ def _or_default(default: Any, function: Any, args: tuple[Any, ...]) -> Any:
 
 @rule(hasattr)
 def _hasattr(space: Space, owner: Value, name: Value) -> Value:
-    found = _getattr(space, owner, name, ABSENT)
+    found = get_attribute(space, owner, name, ABSENT)
     return space.then(found, _is_bound) if space.is_frame(found) else found is not ABSENT
 
 
@@ -407,11 +407,11 @@ def _attribute_slots(real: Any) -> rulebook.Rule | None:
         return _store if is_ordinary or cls is threading.local else None
     if name == "__getattribute__" and (finder := _finder_of(real)) is not None:
 
-        def get_attribute(space: Space, owner: Value, name: Value) -> Value:
+        def look_up(space: Space, owner: Value, name: Value) -> Value:
             owner, name = space.force(owner), _name(space, name)
             return _settle(space, finder(space, owner, space.type_of(owner), name), owner, name)
 
-        return get_attribute
+        return look_up
     if name == "__get__":
 
         def get(space: Space, attribute: Value, owner: Value, of: Value = None) -> Value:

@@ -29,7 +29,7 @@ def _check(cls: Any, complaint: str, result: Any) -> Any:
 
 
 @rule(bool, operator.truth)
-def _truth(space: Space, value: Value = False) -> Value:
+def truth(space: Space, value: Value = False) -> Value:
     if type(value) is Input and value.value is UNREAD and space.is_known_empty(value):
         return False
     value = space.force(value)
@@ -50,8 +50,8 @@ def _truth(space: Space, value: Value = False) -> Value:
 
 @rule(operator.not_)
 def _not(space: Space, value: Value) -> Value:
-    truth = _truth(space, value)
-    return space.then(truth, operator.not_) if space.is_frame(truth) else not truth
+    result = truth(space, value)
+    return space.then(result, operator.not_) if space.is_frame(result) else not result
 
 
 @rule(len)

@@ -74,6 +74,13 @@ def _fold_method(descriptor: Any) -> rulebook.Rule:
         if name == "__add__" and (joined := concatenated(space, args)) is not DECLINED:
             return joined
         operands = [_unwrapped(space, arg) for arg in args]
+        if (
+            name == "__format__"
+            and operands[1:] == [""]
+            and cls in (str, int, float)
+            and space.type_of(args[0]) is not cls
+        ):
+            return space.call(str, args[:1])  # C asks a subclass for its `__str__`
         if is_operator and len(operands) == 2 and not _may_take(space, cls, operands[1]):
             return NotImplemented
         if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs:

@@ -156,13 +156,15 @@ def _algebra_in_place(name: str) -> None:
 
     @method(set, name)
     def combine(space: Space, members: Obj, *others: Value) -> Value:
-        if len(others) != 1 or not issubclass(space.type_of(others[0]), _SETS):
+        if len(others) != 1 or not (
+            issubclass(kind := space.type_of(others[0]), _SETS) or (kind is dict and name == "update")
+        ):
             return DECLINED
         other = space.contents(space.force(others[0]))
         if any(key in space.hard_keys for key in (*other, *space.contents(members))):
             return DECLINED
-        operand = space.new(frozenset, frozenset(other))
-        space.mutate(members, name, operand.data, recorded=(operand,))
+        operand = space.new(dict, dict.fromkeys(other)) if kind is dict else space.new(frozenset, frozenset(other))
+        space.mutate(members, name, other, recorded=(operand,))
         return members if name.startswith("__") else None
 
 
