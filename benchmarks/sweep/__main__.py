@@ -14,7 +14,7 @@ from benchmarks.forking import ChildFailure, forked
 from benchmarks.progress import tracked
 from benchmarks.sweep.architectures import Architecture, architectures
 from benchmarks.sweep.comparing import ONE_GRAPH, Outcome, outcomes
-from tracer.reporting.findings import counted
+from tracer.reporting.wording import counted
 
 _MODES = ("eval", "train")
 

@@ -194,10 +194,18 @@ def _comparison(compare: Comparison) -> Comparison:
     return comparison
 
 
+def _frozen(members: Set) -> frozenset[Any]:
+    """C builds a frozenset in place, and this copy can have another order. Only ints have one that lasts."""
+    frozen = frozenset(members)
+    if set(map(type, members)) == {int} and list(frozen) != list(members):
+        untraceable("the order of a frozenset of ints")
+    return frozen
+
+
 def _register_algebra(name: str, symbol: str, build: AnyFunction, mutate: AnyFunction) -> None:
     def method(self: Any, /, *others: Any) -> Any:
         result = build(self, *others)
-        return frozenset(result) if issubclass(type(self), frozenset) else result
+        return _frozen(result) if issubclass(type(self), frozenset) else result
 
     def binary(left: Any, right: Any, /) -> Any:
         return method(left, right) if _is_set(left) and _is_set(right) else NotImplemented

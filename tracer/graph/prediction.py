@@ -61,6 +61,11 @@ class OperationFails(Exception):
         self.error = error
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """The CPU's allocator raises a plain RuntimeError."""
+    return isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory"))
+
+
 def is_in_place(name: str) -> bool:
     if name.startswith("__"):
         return name == "__setitem__" or name in _IN_PLACE_OPERATORS
@@ -80,31 +85,37 @@ class Question(NamedTuple):
     name: str
     run: Run
     metas: list[Meta]
-    constants: list[object]
+    constants: list[object]  # among them, the present value of each symbolic size
     may_write: bool
     wraps_tensors: bool  # whether a transform is active, whose tensors a Meta does not describe
     is_static: bool
 
 
 def predict(fakes: Fakes, question: Question) -> Prediction:
-    name, run, metas, constants, may_write, wraps_tensors, is_static = question
-    if is_static and not wraps_tensors and trials.suits_trial(name, metas, constants):
-        operands, seen = _stand_ins(metas, "zeros", trials.zeros_like, may_write), Observations()
-        try:
-            with trials.TrialMode(seen):
-                result = run(operands, _as_it_is)
-        except trials.Inconclusive:
-            pass
-        except Exception as error:
-            if seen.dispatched and not seen.can_fail:  # so the zeros are not to blame
-                raise OperationFails(error) from None
-        else:
-            predicted = _summarize(fakes, question, operands, result, seen)
-            if not predicted.is_unique:
-                return predicted
-    if not (is_static or wraps_tensors or may_write or any(meta.is_unique for meta in metas)):
-        return _keeping_sizes_symbolic(fakes, question) or _on_fakes(fakes, question)
-    return _on_fakes(fakes, question)
+    if question.wraps_tensors:
+        predicted = None
+    elif question.is_static:
+        predicted = _on_zeros(fakes, question)
+    else:
+        predicted = _keeping_sizes_symbolic(fakes, question)
+    return predicted or _on_fakes(fakes, question)
+
+
+def _on_zeros(fakes: Fakes, question: Question) -> Prediction | None:
+    if not trials.suits_trial(question.name, question.metas, question.constants):
+        return None
+    operands, seen = _stand_ins(question.metas, "zeros", trials.zeros_like, question.may_write), Observations()
+    try:
+        with trials.TrialMode(seen):
+            result = question.run(operands, _as_it_is)
+    except trials.Inconclusive:
+        return None
+    except Exception as error:
+        if seen.dispatched and not seen.can_fail:  # so the zeros are not to blame
+            raise OperationFails(error) from None
+        return None
+    predicted = _summarize(fakes, question, operands, result, seen)
+    return None if predicted.is_unique else predicted
 
 
 def _keeping_sizes_symbolic(fakes: Fakes, question: Question) -> Prediction | None:
@@ -112,10 +123,12 @@ def _keeping_sizes_symbolic(fakes: Fakes, question: Question) -> Prediction | No
 
     Those may copy where ATen aliases, so they only count where both make the same new tensor at today's sizes.
     """
+    if question.may_write or any(meta.is_unique for meta in question.metas):
+        return None
     at_hints = question._replace(
-        run=lambda tensors, _: question.run(tensors, hint), metas=list(map(fakes.at_hints, question.metas))
+        run=lambda tensors, _: question.run(tensors, hint), metas=[*map(fakes.at_hints, question.metas)]
     )
-    expected = _on_fakes(fakes, at_hints)
+    expected = _on_zeros(fakes, at_hints) or _on_fakes(fakes, at_hints)
     if not _is_one_new_tensor(expected):
         return None
     with enable_python_dispatcher(), contextlib.suppress(Unsupported):
@@ -214,7 +227,8 @@ def _explain(question: Question, error: Exception) -> Exception:
             try:
                 question.run([trials.zeros_like(meta) for meta in metas], hint)
             except Exception as real:
-                if not type(real).__name__.endswith("LinAlgError"):
+                # The zeros can be singular, and need memory beside the user's own tensors.
+                if not type(real).__name__.endswith("LinAlgError") and not is_out_of_memory(real):
                     return OperationFails(real)
     first_line = str(error).partition("\n")[0]
     refusal = Unsupported if question.is_static else NeedsStaticSizes

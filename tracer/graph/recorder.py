@@ -17,7 +17,7 @@ from tracer.graph.inputs import GraphInputs
 from tracer.graph.modes import Modes, Settings
 from tracer.graph.prediction import Group, NewTensor, Prediction, Question, SameTensor
 from tracer.graph.regions import Region
-from tracer.graph.symbols import Symbols
+from tracer.graph.symbols import Symbols, hint
 from tracer.heap import kinds
 from tracer.heap.heap import Heap
 from tracer.heap.values import Obj, Sym, TensorValue, Value
@@ -306,7 +306,8 @@ class Recorder:
             or any(torch.SymInt in map(type, m.shape + m.stride) for m in metas)
         )
         may_write = prediction.is_in_place(name) or "out" in kwargs
-        question = Question(name, run, metas, operands.key, may_write, self.modes.wraps_tensors, is_static)
+        constants = [*operands.key, *map(hint, operands.sizes)]
+        question = Question(name, run, metas, constants, may_write, self.modes.wraps_tensors, is_static)
         try:
             predicted = prediction.predict(self.fakes, question)
         except prediction.OperationFails:

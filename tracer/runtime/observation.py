@@ -10,9 +10,11 @@ from typing import Any
 from torch import fx
 
 from tracer.errors import Location, Unsupported
+from tracer.guards import reports
 from tracer.heap.values import Value
 from tracer.machine.frame import user_stack
 from tracer.machine.interpreter import NO_KEYWORDS
+from tracer.runtime.capturing import Trace
 from tracer.space.space import Space
 
 
@@ -62,6 +64,33 @@ class ObservedSpace(Space):
 
 
 listeners: list[Callable[[SegmentRecord], None]] = []
+
+
+def announce_capture(
+    function: Callable[..., Any],
+    start: tuple[Location, ...],
+    trace: Trace,
+    module: fx.GraphModule | None,
+    recompile_reason: str | None,
+    seconds: float,
+) -> None:
+    space = trace.space
+    assert isinstance(space, ObservedSpace)
+    record = SegmentRecord(
+        function,
+        start,
+        recompile_reason,
+        module,
+        guards=reports.describe_facts(space.gate),
+        graph_break=trace.pause.cause if trace.pause else trace.refusal,
+        runs_plain=trace.writer is None,
+        lines=space.lines,
+        folded=list(space.folded.calls),
+        inlined=list(space.inlined.calls),
+        seconds=seconds,
+    )
+    for listener in listeners:
+        listener(record)
 
 
 def announce_refusal(function: Callable[..., Any], start: tuple[Location, ...], cause: Unsupported) -> None:

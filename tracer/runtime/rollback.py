@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from tracer.graph import modes
+from tracer.graph.prediction import is_out_of_memory
 from tracer.graph.recorder import Recorder
 
 _log = logging.getLogger("tracer")
@@ -79,7 +80,7 @@ class Rollback:
         """Whether all is as it was before the graph ran. Call this while handling its exception."""
         self._recover_modes()
         error = sys.exception()
-        is_from_data = self._can_fail and self._is_possible and "memory" not in str(error).lower()
+        is_from_data = self._can_fail and self._is_possible and not is_out_of_memory(error)
         if not isinstance(error, Exception) or (self._written and not is_from_data and type(error) is not _Undone):
             return False
         _log.info("a graph raised %r, so its segment runs as plain Python", error)

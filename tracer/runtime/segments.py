@@ -10,8 +10,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import fx
-
 from polyfills import registry
 from tracer.errors import Unsupported
 from tracer.graph.recorder import TracingBackend
@@ -24,8 +22,8 @@ from tracer.machine.interpreter import Raised
 from tracer.runtime import assembly, collector, observation
 from tracer.runtime.assembly import MISS, PLAIN
 from tracer.runtime.backends import Backend
-from tracer.runtime.capturing import Pause, Request, Trace, capture, definition_of
-from tracer.runtime.observation import ObservedSpace, SegmentRecord
+from tracer.runtime.capturing import Pause, Request, capture, definition_of
+from tracer.runtime.observation import ObservedSpace
 from tracer.runtime.positions import START, Position, snapshot
 from tracer.settings import config
 from tracer.space.space import Space
@@ -56,6 +54,7 @@ class Segment:
         self.position = position
         self.entries: tuple[Entry, ...] = ()
         self.variation = Variation(dynamic)
+        self.is_kept = True  # or it is past `max_breaks`, and runs as plain Python
         self.has_warned = False
 
 
@@ -79,7 +78,7 @@ class Cache:
         segment = Segment(position, self._dynamic)
         if len(self._segments) < config.max_breaks:
             return self._segments.setdefault(position, segment)
-        segment.has_warned = True
+        segment.is_kept = False
         return segment
 
     def find(self, segment: Segment, values: Sequence[Any], tried: tuple[Entry, ...] = ()) -> tuple[Entry | None, Any]:
@@ -142,9 +141,11 @@ class Cache:
         return getattr(self.function, "__qualname__", type(self.function).__qualname__)
 
     def _add_entry(self, segment: Segment, values: Sequence[Any]) -> Entry | None:
+        if not segment.is_kept:
+            return None
         entries = tuple(entry for entry in segment.entries if entry.revision == registry.revision)
         limit = config.max_recompiles if segment.position is START else config.max_resume_recompiles
-        if len(entries) >= limit or (segment.has_warned and not segment.entries):
+        if len(entries) >= limit:
             self._report_limit(segment, values, limit)
             return None
         reason = None
@@ -192,35 +193,11 @@ class Cache:
             run_graph = self._backend.compile(module, space.graph)
         assembly.finish_guard(space)
         entry = Entry(assembly.assemble(trace, run_graph), space.gate, trace.pause)
-        if isinstance(space, ObservedSpace):
-            self._announce(trace, space, segment, module, reason, time.perf_counter() - started)
+        if space_type is ObservedSpace:
+            seconds = time.perf_counter() - started
+            observation.announce_capture(self.function, segment.position.stack, trace, module, reason, seconds)
         space.gate.release()
         return entry
-
-    def _announce(
-        self,
-        trace: Trace,
-        space: ObservedSpace,
-        segment: Segment,
-        module: fx.GraphModule | None,
-        reason: str | None,
-        seconds: float,
-    ) -> None:
-        record = SegmentRecord(
-            function=self.function,
-            start=segment.position.stack,
-            recompile_reason=reason,
-            graph_module=module,
-            guards=reports.describe_facts(space.gate),
-            graph_break=trace.pause.cause if trace.pause else trace.refusal,
-            runs_plain=trace.writer is None,
-            lines=space.lines,
-            folded=list(space.folded.calls),
-            inlined=list(space.inlined.calls),
-            seconds=seconds,
-        )
-        for listener in observation.listeners:
-            listener(record)
 
 
 def _run_plain(position: Position, values: Sequence[Any]) -> Any:

@@ -33,11 +33,14 @@ FUNCTION_RULES: dict[tuple[object, str], Rule] = {}
 """For Python functions, by module and qualified name, so that the module need not be imported."""
 
 FAMILY_RULES: list[Callable[[Any], Rule | None]] = []
-"""Each finds the rule for any real callable of its family."""
+"""Each finds the rule for any real callable of its family. Instances of plain Python classes have none."""
 
 GETTERS: dict[int, Rule] = {}
 SETTERS: dict[int, Rule] = {}
 """For C fields that are more than storage, by the id of the descriptor."""
+
+OPERATORS: dict[type, Rule] = {}
+"""Short cuts for binary operators, by the kind of either operand. Each gets the operator first."""
 
 PROTOTYPES: dict[type, Rule] = {}
 """Each makes a real object like a new one of a class, whose C fields give the defaults."""

@@ -86,7 +86,7 @@ class Space(Heap):
         if id(real) in rulebook.RULES:
             is_users = substitution is not None and not is_our_module(substitution.traceable.__module__)
             handlers.insert(is_users, rulebook.RULES[id(real)][1])
-        if real is not None:
+        if real is not None and not (is_object and kinds.native_base(function.cls) is object):
             handlers += filter(None, [finder(real) for finder in rulebook.FAMILY_RULES])
         if is_object and handlers:
             self.expect_identity(function.source)

@@ -141,7 +141,9 @@ def _next(space: Space, iterator: Value, default: Value = MISSING) -> Value:
         elif cls in _ADAPTERS and (iterator.source is None or cls is not enumerate):
             item = next_adapted(space, iterator)
             if space.is_frame(item):
-                return item if default is DONE else space.then(item, _or_stop, *[default][: default is not MISSING])
+                if default is MISSING:
+                    return space.then(item, _or_stop)
+                return item if default is DONE else space.then(item, _or_default, default)
         else:
             return _next_by_method(space, iterator, default)
     if item is not DONE:
@@ -151,10 +153,14 @@ def _next(space: Space, iterator: Value, default: Value = MISSING) -> Value:
     return default
 
 
-def _or_stop(*default_then_item: Any) -> Any:
-    if default_then_item[-1] is not DONE or len(default_then_item) == 2:
-        return default_then_item[-1 if default_then_item[-1] is not DONE else 0]
-    raise StopIteration
+def _or_stop(item: Any) -> Any:
+    if item is DONE:
+        raise StopIteration
+    return item
+
+
+def _or_default(default: Any, item: Any) -> Any:
+    return default if item is DONE else item
 
 
 def _next_by_method(space: Space, iterator: Value, default: Value) -> Value:

@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Identity, Sym, TensorValue, Value
+from tracer.heap.values import MISSING, Identity, Sym, Value
 from tracer.rules.python import numbers
 from tracer.rules.python.classes import identity_as_int, is_same, is_subclass
 from tracer.space import rulebook
@@ -27,8 +27,6 @@ _SEQUENCE_METHODS = {
 }
 
 Attempt = tuple[Value, Value, Value]  # a method, its owner, and the other operand
-TENSOR_OPERATOR: list[rulebook.Rule] = []
-"""The tensor rules put their shortcut here."""
 
 
 def _shortcut(space: Space, function: Any, plain: Any, left: Value, right: Value) -> Value:
@@ -38,9 +36,8 @@ def _shortcut(space: Space, function: Any, plain: Any, left: Value, right: Value
         return space.native(function, left, right)
     if first in numbers.NUMBERS and second in numbers.NUMBERS:
         return numbers.compute(space, plain, (left, right))
-    if first is TensorValue or second is TensorValue:
-        return TENSOR_OPERATOR[0](space, function, left, right)
-    return DECLINED
+    shortcut = rulebook.OPERATORS.get(first) or rulebook.OPERATORS.get(second)
+    return DECLINED if shortcut is None else shortcut(space, function, left, right)
 
 
 def _try(space: Space, attempts: Any, symbol: str, left: Value, right: Value) -> Value:

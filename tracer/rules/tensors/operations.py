@@ -15,7 +15,7 @@ from tracer.errors import Recapture, Unsupported
 from tracer.graph.prediction import OperationFails, is_in_place
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Sym, TensorValue, Value
-from tracer.rules.python import numbers, operators
+from tracer.rules.python import numbers
 from tracer.rules.tensors import scalars
 from tracer.space import rulebook
 from tracer.space.rulebook import DECLINED, family, function_rule, rule
@@ -71,7 +71,7 @@ def _writes_through_a_view_with_grad(space: Space, name: str, args: Sequence[Val
     tensors = [each for each in map(space.force, args) if type(each) is TensorValue]
     if not (is_in_place(name) and any(tensor.meta.requires_grad for tensor in tensors)):
         return False
-    return "setitem" in name or tensors[0].base is not None
+    return "setitem" in name or tensors[0].base is not None or tensors[0].source is not None
 
 
 def _is_inside_try(space: Space) -> bool:
@@ -185,7 +185,7 @@ def _apply_operator(space: Space, function: Any, left: Value, right: Value) -> V
 
 
 _COMMUTING = frozenset({operator.add, operator.mul})
-operators.TENSOR_OPERATOR.append(_apply_operator)
+rulebook.OPERATORS[TensorValue] = _apply_operator
 
 
 def _overrides_torch(space: Space, cls: type) -> bool:
