@@ -204,8 +204,11 @@ def _frozen(members: Set) -> frozenset[Any]:
 
 def _register_algebra(name: str, symbol: str, build: AnyFunction, mutate: AnyFunction) -> None:
     def method(self: Any, /, *others: Any) -> Any:
-        result = build(self, *others)
-        return _frozen(result) if issubclass(type(self), frozenset) else result
+        if not issubclass(type(self), frozenset):
+            return build(self, *others)
+        if name != "intersection" and len(others) == 1 and hasattr(type(others[0]), "__next__"):
+            return getattr(frozenset, name)(self, list(others[0]))  # which a frontend can fold
+        return _frozen(build(self, *others))
 
     def binary(left: Any, right: Any, /) -> Any:
         return method(left, right) if _is_set(left) and _is_set(right) else NotImplemented

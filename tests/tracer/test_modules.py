@@ -117,3 +117,38 @@ def test_a_compiled_child_joins_its_compiled_parent_s_graph(model, x):
     parent = nn.Sequential(whole(model, inner), nn.ReLU())
     torch.testing.assert_close(whole(parent, outer)(x), model(x).relu())
     assert (inner.runs, outer.runs) == (0, 1)
+
+
+def test_a_global_hook_is_seen_whenever_it_is_added(model, x):
+    def double(module, args, output):
+        return output * 2
+
+    def hook_half_way(x):
+        before = model(x)
+        with nn.modules.module.register_module_forward_hook(double):
+            return before, model(x)
+
+    compiled = whole(model)
+    compiled(x)
+    with nn.modules.module.register_module_forward_hook(double):
+        torch.testing.assert_close(compiled(x), model(x))
+    torch.testing.assert_close(whole(hook_half_way)(x), hook_half_way(x))
+
+
+def test_a_module_may_override_how_it_is_called_and_read(x):
+    class Odd(nn.Linear):
+        @property
+        def forward(self):
+            return lambda x: x @ self.weight + self.missing
+
+        def _call_impl(self, x):
+            return -super()._call_impl(x)
+
+        def __getattr__(self, name):
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                return len(name) if name == "missing" else object.__getattribute__(self, name)
+
+    model = Odd(4, 4)
+    torch.testing.assert_close(whole(model)(x), model(x))

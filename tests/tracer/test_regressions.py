@@ -89,9 +89,35 @@ def write_through_a_view_fails(jit):
     return jit(f)(torch.ones(2, 3, requires_grad=True), torch.ones(2, 3))
 
 
+class Loud(int):
+    def __str__(self):
+        return "loud"
+
+
+def subclass_of_a_scalar_is_formatted(jit):
+    return jit(lambda number: (f"{number}", format(number), f"{number:3d}"), fullgraph=True)(Loud(1))
+
+
+def method_is_called_on_another_class(jit):
+    return outcome(jit(lambda x: set.union([x], [2])), torch.ones(1))
+
+
+def sets_of_ints_are_combined(jit):
+    def f(a, b):
+        grown = set(a)
+        grown.update(dict.fromkeys(b))
+        return [list(each) for each in (a - b, a & b, a ^ b, grown, frozenset(a).union(n + 1 for n in b))]
+
+    pairs = [(set(range(0, 90, first)), set(range(3, 200, second))) for first in (4, 7, 32) for second in (5, 16)]
+    return [jit(f, fullgraph=True)(*pair) for pair in pairs]
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        subclass_of_a_scalar_is_formatted,
+        method_is_called_on_another_class,
+        sets_of_ints_are_combined,
         size_is_joined_with_a_float,
         write_through_a_view_fails,
         set_keeps_its_order,

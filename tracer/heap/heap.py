@@ -207,6 +207,13 @@ class Heap(Outside):
             container.data = data
         return container.data
 
+    def set_to_read(self, members: Value) -> Any:
+        """As `contents`, for C to read. A copy of a set has another layout, which shows in the order of results."""
+        data = self.contents(members)
+        is_unchanged = isinstance(members, Obj) and members.source is not None and members.journal is None
+        is_real = is_unchanged and members.cls in (set, frozenset) and kinds.ATOMS.issuperset(map(type, data))
+        return members.source.real if is_real else data
+
     def length(self, container: Value) -> int:
         if isinstance(container, Obj) and container.data is None and container.journal is None:
             assert container.source is not None

@@ -9,15 +9,15 @@ import sys
 import types
 from typing import Any
 
-import optree
 import torch
 
+from polyfills import registry
 from tracer.lowering.steps import Scope, is_our_module
 
 _HEAP_TYPE = 1 << 9
 IMMUTABLE_TYPE = 1 << 8
 
-InstanceMethod = type(vars(optree.PyTreeSpec)["unflatten"])  # how pybind11 binds methods
+InstanceMethod = registry.InstanceMethod
 METHOD_DESCRIPTORS = frozenset({types.MethodDescriptorType, types.WrapperDescriptorType})
 FIELD_DESCRIPTORS = frozenset({types.GetSetDescriptorType, types.MemberDescriptorType})
 BOUND_METHODS = frozenset(

@@ -86,7 +86,7 @@ class Folder:
         items = [self.to_real(item) for item in data]
         if cls is collections.deque:
             return cls(items, data.maxlen)
-        return data if cls in (set, frozenset) and set(items) == data else cls(items)
+        return self.heap.set_to_read(value) if cls in (set, frozenset) and set(items) == data else cls(items)
 
     def from_real(self, real: Any) -> Value:
         kind, heap = type(real), self.heap

@@ -175,7 +175,7 @@ class Space(Heap):
         except NotStatic:
             raise Unsupported(f"a new {self.type_name(value)} is needed for real") from None
 
-    def scope_of(self, function: types.FunctionType) -> Scope:
+    def scope_of(self, function: Any) -> Scope:
         key = id(function.__globals__)
         if key not in self._scopes:
             self._scopes[key] = Scope(function)

@@ -93,7 +93,7 @@ def _pop(space: Space, members: Obj) -> Value:
 
 
 method(set, "clear")(lambda space, members: space.mutate(members, "clear"))
-method(set, "copy")(lambda space, members: space.new(set, set(space.contents(members))))
+method(set, "copy")(lambda space, members: space.new(set, set(space.set_to_read(members))))
 method(frozenset, "copy")(lambda space, members: space.call(frozenset, (members,)))
 
 
@@ -106,7 +106,7 @@ def _collect(space: Space, cls: type, iterable: Value) -> Value:
     """A new set or frozenset, which is laid out as C would lay it out."""
     iterable = space.force(iterable)
     if issubclass(space.type_of(iterable), _SETS):
-        return space.new(cls, cls(space.contents(iterable)))
+        return space.new(cls, cls(space.set_to_read(iterable)))
     if space.type_of(iterable) is dict and not space.hard_keys:
         return space.new(cls, cls(space.contents(iterable)))
     items = drain(space, iterable)
@@ -156,11 +156,10 @@ def _algebra_in_place(name: str) -> None:
 
     @method(set, name)
     def combine(space: Space, members: Obj, *others: Value) -> Value:
-        if len(others) != 1 or not (
-            issubclass(kind := space.type_of(others[0]), _SETS) or (kind is dict and name == "update")
-        ):
+        kind = space.type_of(others[0]) if len(others) == 1 else object
+        if not issubclass(kind, _SETS) and not (kind is dict and name == "update"):
             return DECLINED
-        other = space.contents(space.force(others[0]))
+        other = space.set_to_read(space.force(others[0]))
         if any(key in space.hard_keys for key in (*other, *space.contents(members))):
             return DECLINED
         operand = space.new(dict, dict.fromkeys(other)) if kind is dict else space.new(frozenset, frozenset(other))
