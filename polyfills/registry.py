@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from types import BuiltinFunctionType, MethodType
 from typing import Any, NoReturn, TypeVar, cast
 
+from polyfills.naming import name_of
+
 _Traceable = TypeVar("_Traceable", bound=Callable[..., Any])
 
 # What pybind11 wraps its methods in. CPython gives the type no importable name.
@@ -129,11 +131,6 @@ def scoped_substitutions() -> Iterator[None]:
                 else:
                     _table[key] = previous
             revision += len(undo_log)
-
-
-def name_of(function: object) -> str:
-    """Name a callable for an error message."""
-    return getattr(function, "__qualname__", None) or repr(function)
 
 
 def _key(original: Any) -> Hashable:

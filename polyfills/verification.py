@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-from polyfills.registry import lookup, name_of, original_of
+from polyfills.naming import name_of
+from polyfills.registry import lookup, original_of
 
 Arguments = tuple[Any, ...]
 

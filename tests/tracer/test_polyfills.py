@@ -10,8 +10,8 @@ import torch
 
 import polyfills
 import tracer
+from polyfills.naming import name_of
 from polyfills.optree_c.layout import SINCE_0_20
-from polyfills.registry import name_of
 from polyfills.verification import split_keywords
 from tests.polyfills import optree_examples, stdlib_examples
 from tests.tracer.support import Graphs, whole

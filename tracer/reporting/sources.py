@@ -11,8 +11,8 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from polyfills.naming import name_of
 from tracer.errors import Location
-from tracer.reporting.wording import qualified
 from tracer.runtime.observation import SegmentRecord
 
 Mark = Literal["plain", "captured", "inlined", "folded", "broken"]
@@ -70,9 +70,9 @@ def excerpts(segment: SegmentRecord) -> list[Excerpt]:
     # A later mark matters more, and replaces an earlier one.
     mark(sorted(filter(_is_users, segment.lines)), "captured")
     for function, stack in segment.inlined:
-        mark(_innermost_of_user(stack), "inlined", f"inlined {qualified(function)}")
+        mark(_innermost_of_user(stack), "inlined", f"inlined {name_of(function)}")
     for function, stack in segment.folded:
-        mark(_innermost_of_user(stack), "folded", f"folded {qualified(function)}")
+        mark(_innermost_of_user(stack), "folded", f"folded {name_of(function)}")
     if (cause := segment.graph_break) is not None:
         mark([*_innermost_of_user(cause.stack), *cause.stack[-1:]], "broken", cause.reason)
     return [

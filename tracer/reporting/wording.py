@@ -1,12 +1,12 @@
 """The text that the terminal and the page have in common."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from torch import fx
 
+from polyfills.naming import name_of
 from tracer.runtime.observation import SegmentRecord
 
 _RELEASES = re.compile(r";\s+(\w+ = )+None$", re.MULTILINE)
@@ -16,26 +16,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def qualified(function: Callable[..., Any]) -> str:
-    """A polyfilled function's name, as its user would import it."""
-    owner = getattr(function, "__module__", None)
-    name = str(getattr(function, "__qualname__", function))
-    if name.startswith("pybind11_"):
-        name = _pybind_name(function)
-    return name if owner in (None, "builtins") else f"{owner}.{name}"
-
-
-def _pybind_name(function: Callable[..., Any]) -> str:
-    """pybind11 does not say which class a method belongs to, so look among its module's."""
-    name = function.__name__
-    for cls in getattr(sys.modules.get(function.__module__), "__dict__", {}).values():
-        if isinstance(cls, type) and getattr(vars(cls).get(name), "__func__", None) is function:
-            return f"{cls.__name__}.{name}"
-    return name
-
-
 def names(calls: Iterable[tuple[Callable[..., Any], object]]) -> str:
-    return ", ".join(dict.fromkeys(qualified(function) for function, _ in calls))
+    return ", ".join(dict.fromkeys(name_of(function) for function, _ in calls))
 
 
 def heading(number: int, segment: SegmentRecord) -> str:

@@ -1,5 +1,3 @@
 """What each builtin does to values. Importing this package fills the rulebook."""
 
-from tracer.rules import python, pytrees, tensors
-
-__all__ = ["python", "pytrees", "tensors"]
+from tracer.rules import ambient, python, pytrees, tensors  # noqa: F401

@@ -75,10 +75,13 @@ def method(classes: type | tuple[type, ...], names: str) -> Callable[[_Function]
 
 
 def call_method(handler: Rule, cls: type, space: Space, owner: Value, /, *args: Value, **kwargs: Value) -> Value:
-    owner = space.force(owner)
+    return handler(space, owner_of_method(space, cls, space.force(owner)), *args, **kwargs)
+
+
+def owner_of_method(space: Space, cls: type, owner: Value) -> Value:
     if not issubclass(space.type_of(owner), cls):
         raise Unsupported(f"a method of {cls.__name__} is called on something else")
-    return handler(space, owner, *args, **kwargs)
+    return owner
 
 
 def function_rule(module: str, *names: str) -> Callable[[_Function], _Function]:

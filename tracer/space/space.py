@@ -11,21 +11,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import polyfills
-from polyfills.registry import Substitution
+from polyfills.naming import name_of
 from tracer.errors import GiveUp, Unsupported
 from tracer.graph.recorder import Recorder
-from tracer.guards.gate import HOLE, Input
+from tracer.guards.gate import Input
 from tracer.guards.variation import Variation
 from tracer.heap import kinds
 from tracer.heap.heap import Heap
 from tracer.heap.values import MISSING, Bound, Obj, Sym, Value
-from tracer.lowering import Program, continuation, lower
+from tracer.lowering import continuation
 from tracer.lowering.program import UNBOUND
 from tracer.lowering.steps import Scope, is_our_module
 from tracer.machine.frame import Frame, GeneratorFrame
 from tracer.machine.interpreter import NO_KEYWORDS, Raised
 from tracer.settings import config
-from tracer.space import binding, rulebook
+from tracer.space import callees, rulebook
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED, Rule
 
@@ -82,7 +82,7 @@ class Space(Heap):
         real = (function.source and function.source.real) if is_object else function
         substitution = polyfills.lookup(real)
         if substitution is not None:
-            handlers.append(functools.partial(_call_polyfill, substitution))
+            handlers.append(functools.partial(callees.call_polyfill, substitution))
         if id(real) in rulebook.RULES:
             is_users = substitution is not None and not is_our_module(substitution.traceable.__module__)
             handlers.insert(is_users, rulebook.RULES[id(real)][1])
@@ -92,24 +92,20 @@ class Space(Heap):
             self.expect_identity(function.source)
         cls = self.type_of(function)
         if cls is types.FunctionType:
-            callee = _Callee(self, self.as_object(function))
+            callee = callees.PythonFunction(self, self.as_object(function))
             special = rulebook.FUNCTION_RULES.get((callee.module, callee.program.code.co_qualname))
             if special is not None:
                 handlers.append(lambda space, /, *a, **k: special(space, function, *a, **k))
             handlers.append(callee.enter)
         elif cls not in _C_FUNCTIONS:
-            handlers.append(functools.partial(_call_object, function))
+            handlers.append(functools.partial(callees.call_object, function))
         return handlers
 
     def name_of(self, function: Value) -> str:
         if isinstance(function, Obj):
             real = function.source and function.source.real
             return getattr(real, "__qualname__", None) or function.cls.__qualname__
-        module = getattr(function, "__module__", None)
-        name = getattr(function, "__qualname__", None) or repr(function)
-        if "pybind11" in name:
-            name = function.__name__
-        return name if module in (None, "builtins") else f"{module}.{name}"
+        return name_of(function)
 
     def _no_polyfill(self, function: Value) -> Unsupported:
         name, parameters = self.name_of(function), "(*args, **kwargs)"
@@ -291,77 +287,6 @@ class Space(Heap):
     def load_cell(self, cell: Value) -> Value:
         contents = self.member(self.force(cell), "cell_contents")
         return UNBOUND if contents is MISSING else contents
-
-
-class _Callee:
-    """A Python function, read once for all its calls."""
-
-    __slots__ = ("cells", "function", "module", "padding", "program", "scope")
-
-    def __init__(self, space: Space, function: Obj) -> None:
-        self.function = function
-        self.program: Program = lower(space.force(space.member(function, "__code__")))
-        self.scope: Scope
-        if function.source is None:
-            self.scope = function.data
-        else:
-            real = function.source.real
-            self.scope = space.scope_of(real)
-            if self.program.uses_globals and not function.source.is_constant:
-                function.source.expect(f"{HOLE}.__globals__", "is", space.gate.constant(real.__globals__))
-        self.module = self.scope.globals.get("__name__")
-        code = self.program.code
-        self.cells = space.force(space.member(function, "__closure__")) if code.co_freevars else ()
-        self.padding = (UNBOUND,) * (self.program.first_free - code.co_argcount) + self.cells
-
-    def enter(self, space: Space, /, *args: Value, **kwargs: Value) -> Value:
-        program = self.program
-        if program.refusal is not None:
-            raise Unsupported(f"`{program.code.co_qualname}` uses {program.refusal}")
-        if program.only_positional and not kwargs and len(args) == program.code.co_argcount:
-            slots = [*args, *self.padding]
-        else:
-            bound = binding.bind(space, self.function, program, args, kwargs)
-            if bound is None:
-                if self.scope.is_ours:
-                    raise Unsupported(f"`{program.code.co_name}` is called with unexpected arguments")
-                space.native(binding.lookalike(space, self.function, program), *args, **kwargs)
-                raise AssertionError("arguments that do not fit were accepted")
-            slots = [*bound, *self.cells]
-        if not program.is_generator:
-            return Frame(program, self.scope, slots, space.step)
-        frame = GeneratorFrame(program, self.scope, slots, space.step)
-        frame.origin = (self.function, args, kwargs)
-        space.generators.append(space.new(types.GeneratorType, frame))
-        return space.generators[-1]
-
-
-def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **kwargs: Value) -> Value:
-    # The standard library calls the classes that it is given, and some of its polyfills only fold, as hashes do.
-    is_stdlib = substitution.traceable.__module__.startswith("polyfills.stdlib")
-    must_fold = is_stdlib or getattr(substitution.original, "__name__", "") == "__hash__"
-    if substitution.can_constant_fold_through and (config.fold or must_fold):
-        only_folds = substitution.traceable.__name__ == "needs_constants"
-        folder = Folder(space, fixes_numbers=only_folds, takes_classes=not is_stdlib)
-        result = space.fold(substitution.original, args, kwargs, folder)
-        if result is not DECLINED:
-            if not is_our_module(getattr(substitution.original, "__module__", None)):
-                space.folded[substitution.original] = None
-            return result
-    if type(substitution.original) in kinds.METHOD_DESCRIPTORS and args:
-        cls = substitution.original.__objclass__  # type: ignore[attr-defined]
-        if not issubclass(space.type_of(args[0]), cls):
-            raise Unsupported(f"a method of {cls.__name__} is called on something else")
-    space.inlined[substitution.original] = None
-    space.polyfill_calls.add(space.step)
-    return space.call(space.pinned(substitution.traceable), args, kwargs)
-
-
-def _call_object(callee: Value, space: Space, /, *args: Value, **kwargs: Value) -> Value:
-    result = space.call_special(callee, "__call__", *args, kwargs=kwargs)
-    if result is MISSING:
-        raise space.type_error("'{}' object is not callable", callee)
-    return result
 
 
 def _bind_then_call(getter: Any, attribute: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """Python's data model and the C parts of its standard library that hold or move values."""
 
 from tracer.rules.python import (  # noqa: F401
-    ambient,
+    assignment,
     attributes,
     caches,
     classes,
@@ -14,8 +14,10 @@ from tracer.rules.python import (  # noqa: F401
     iterators,
     mappings,
     operators,
+    partials,
     pure,
     sequences,
     sets,
     text,
+    weak_references,
 )

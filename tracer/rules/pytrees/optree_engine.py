@@ -12,7 +12,7 @@ from optree.registry import _NODETYPE_REGISTRY
 
 from polyfills.optree_c import layout
 from tracer.heap.values import MISSING, Value
-from tracer.rules.python.ambient import probe
+from tracer.rules.ambient.probes import probe
 from tracer.rules.pytrees.skeletons import BUILT_IN_NODES, Leaf, TreeFolder, fold_on_structure
 from tracer.rules.pytrees.specs import real_spec
 from tracer.space.folding import Folder, NotStatic

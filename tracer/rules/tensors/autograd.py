@@ -1,13 +1,12 @@
-"""Tensor hooks and `autograd.Function`.
+"""`autograd.Function`.
 
-Their Python runs at backward time and may change anything, so it stays real Python, attached to
-the graph's tensors. Only for a backend that fuses the backward pass is a pure `backward` traced.
+Its `backward` may change anything, so it stays real Python, attached to the graph's tensors. Only for a
+backend that fuses the backward pass is a pure one traced.
 """
 
 from __future__ import annotations
 
 import contextvars
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,48 +15,12 @@ import torch
 from torch.autograd.function import FunctionCtx
 
 from polyfills.registry import untraceable
-from tracer.errors import Recapture, Unsupported
+from tracer.errors import Unsupported
 from tracer.guards.gate import Input
-from tracer.heap.values import MISSING, Obj, TensorValue, Value
-from tracer.rules.tensors import control_flow
-from tracer.space.rulebook import DECLINED, RECIPES, function_rule, indivisible, intrinsic, rule
+from tracer.heap.values import MISSING, TensorValue, Value
+from tracer.rules.tensors.subgraphs import subgraph
+from tracer.space.rulebook import function_rule, indivisible, intrinsic, rule
 from tracer.space.space import Space
-
-
-class _Handle:
-    """The handle of a hook, which is only registered once the graph has run."""
-
-    def __getattr__(self, name: str) -> Any:
-        _use_handle(self)
-
-
-@intrinsic
-def _use_handle(space: Space, handle: Obj) -> None:
-    raise Recapture(handle.born, Unsupported("the handle of a new hook is used"))
-
-
-RECIPES[_Handle] = lambda _, handle: (torch.Tensor.register_hook, *handle.data)
-
-
-@function_rule("torch._tensor", "Tensor.register_hook")
-def _register_hook(space: Space, function: Value, tensor: Value, hook: Value) -> Value:
-    tensor = space.force(tensor)
-    if type(tensor) is not TensorValue or space.graph.meta(tensor).is_unique:
-        raise Unsupported("a hook is registered on a tensor subclass or inside a transform")
-    if not tensor.meta.requires_grad:
-        return DECLINED
-    space.check_barrier(None)
-    if tensor.source is None:
-        space.graph.require_autograd(tensor, "a hook on a tensor that the graph computes")
-    handle = space.new(_Handle, (tensor, hook))
-    space.add_effect(id, handle)
-    space.before_commit.append(functools.partial(_check_unchanged_since, tensor, space.step))
-    return handle
-
-
-def _check_unchanged_since(tensor: TensorValue, step: int) -> None:
-    if (tensor.base or tensor).written_at > step:
-        raise Recapture(step, Unsupported("a tensor is changed in place after it gets a hook"))
 
 
 def _apply_function(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
@@ -142,7 +105,7 @@ def _trace_backward(cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[An
 
     with torch.no_grad():
         grads = [each if isinstance(each, torch.Tensor) else None for each in outputs]
-        region, results, _ = control_flow.subgraph(backward, tuple(grads), False)
+        region, results, _ = subgraph(backward, tuple(grads), False)
     return region, tuple([each is not None for each in results])
 
 

@@ -1,4 +1,4 @@
-"""`cond`, `while_loop` and checkpointing, whose functions are traced into subgraphs."""
+"""`cond` and `while_loop`, whose functions are traced into subgraphs."""
 
 from __future__ import annotations
 
@@ -13,67 +13,10 @@ from torch import fx
 from polyfills.registry import untraceable
 from tracer.errors import InvalidControlFlow, Unsupported
 from tracer.graph.fakes import Meta
-from tracer.graph.regions import Region
 from tracer.heap.values import TensorValue, Value
+from tracer.rules.tensors.subgraphs import shared_inputs, subgraph, tensors_among
 from tracer.space.rulebook import function_rule, indivisible, intrinsic
 from tracer.space.space import Space
-
-
-@indivisible
-def subgraph(function: Callable[..., Any], operands: Any, copies_aliases: bool) -> tuple[Any, Any, Any]:
-    """Trace `function(*operands)`. Gives the region, the leaves of the result, and its spec."""
-    leaves, spec = pytree.tree_flatten(operands)
-    inner = _enter(tuple(leaves))
-    try:
-        results, structure = pytree.tree_flatten(function(*spec.unflatten(inner)))
-    except BaseException as error:
-        untraceable(f"a function that becomes a subgraph raises {error!r}")
-    return _leave(tuple(results), copies_aliases), results, structure
-
-
-@intrinsic
-def _enter(space: Space, operands: tuple[Value, ...]) -> Value:
-    graph = space.graph
-    metas = [graph.meta(each) if type(each) is TensorValue else None for each in map(space.force, operands)]
-    graph.enter_region()
-    inner = [
-        operand if meta is None else graph.new_tensor(graph.region.placeholder(), meta)
-        for operand, meta in zip(operands, metas, strict=True)
-    ]
-    for each, meta in zip(inner, metas, strict=True):
-        if meta is not None:
-            each.born -= 1  # so that the barrier keeps it from being written to
-    return tuple(inner)
-
-
-@intrinsic
-def _leave(space: Space, results: tuple[Value, ...], copies_aliases: bool) -> Value:
-    graph = space.graph
-    nodes: list[fx.Node] = []
-    bases = set()
-    for tensor in _tensors(space, results):
-        node, base = graph.node(tensor), tensor.base or tensor
-        if copies_aliases and (base.born < space.barrier or base in bases):
-            node = graph.region.call(torch.clone, node)  # the higher-order ops allow no aliases
-        bases.add(base)
-        nodes.append(node)
-    return space.new(Region, graph.leave_region(tuple(nodes)))
-
-
-def _tensors(space: Space, values: Value) -> list[TensorValue]:
-    forced = map(space.force, space.contents(space.force(values)))
-    return [each for each in forced if type(each) is TensorValue]
-
-
-def shared_inputs(
-    space: Space, regions: Sequence[Region], names: Sequence[str]
-) -> tuple[list[fx.Node], tuple[fx.Node, ...]]:
-    """Nodes for the modules of `regions`, and all that any of them takes from outside."""
-    lifted = list({outer: None for region in regions for outer in region.lifted})
-    for region in regions:
-        region.order_lifted(lifted)
-    modules = [space.graph.region.attach(r.module(), n) for r, n in zip(regions, names, strict=True)]
-    return modules, tuple(lifted)
 
 
 def _distinct(space: Space, nodes: Sequence[fx.Node]) -> tuple[fx.Node, ...]:
@@ -155,7 +98,7 @@ def _contiguous(tree: Any) -> Any:
 def _emit_cond(space: Space, pred: Value, first: Value, second: Value, operands: Value, leaves: Value) -> Value:
     graph = space.graph
     modules, lifted = shared_inputs(space, (first.data, second.data), ("cond_true", "cond_false"))
-    inputs = _distinct(space, (*map(graph.node, _tensors(space, operands)), *lifted))
+    inputs = _distinct(space, (*map(graph.node, tensors_among(space, operands)), *lifted))
     args = (graph.node(space.force(pred)), *modules, inputs)
     return _results(space, graph.emit("call_function", torch.ops.higher_order.cond, args, None, "cond"), leaves, inputs)
 
@@ -181,7 +124,7 @@ def _emit_loop(space: Space, test: Value, body: Value, carry: Value, leaves: Val
         raise Unsupported("the condition of `while_loop` is not one tensor")
     output.args = output.args[0]
     modules, lifted = shared_inputs(space, (test.data, body.data), ("loop_cond", "loop_body"))
-    carried = tuple(map(graph.node, _tensors(space, carry)))
+    carried = tuple(map(graph.node, tensors_among(space, carry)))
     carried = _distinct(space, lifted + carried)[len(lifted) :]
     node = graph.emit(
         "call_function", torch.ops.higher_order.while_loop, (*modules, carried, lifted), None, "while_loop"
@@ -197,40 +140,3 @@ function_rule("torch._higher_order_ops.while_loop", "while_loop")(
 function_rule("torch._higher_order_ops.while_loop", "WhileLoopOp.__call__")(
     lambda space, _, op, *args: space.call(_while_loop, args)
 )
-
-_CHECKPOINT_OPTIONS = ("context_fn", "determinism_check", "debug", "early_stop", "respect_saved_tensors_hooks")
-
-
-@indivisible
-def checkpoint(
-    function: Any, *args: Any, use_reentrant: Any = None, preserve_rng_state: bool = True, **kwargs: Any
-) -> Any:
-    # The two kinds give the same gradients, as long as the reentrant one is given a tensor that needs one.
-    is_alike = use_reentrant is True and not kwargs and True in [getattr(arg, "requires_grad", False) for arg in args]
-    if (use_reentrant is not False and not is_alike) or any(option in kwargs for option in _CHECKPOINT_OPTIONS):
-        untraceable("`checkpoint` is given options, or is reentrant with no input that requires grad")
-    if not torch.is_grad_enabled():
-        return function(*args, **kwargs)
-    _enter(())
-    try:
-        result = function(*args, **kwargs)
-    except BaseException as error:
-        untraceable(f"a checkpointed function raises {error!r}")
-    _leave_checkpoint(pytree.tree_leaves(result), preserve_rng_state)
-    return result
-
-
-@intrinsic
-def _leave_checkpoint(space: Space, leaves: Value, preserve_rng_state: Value) -> None:
-    graph = space.graph
-    made = list({t: None for t in _tensors(space, leaves) if t.born >= space.barrier})
-    region = graph.leave_region(tuple(map(graph.node, made)))
-    (module,), lifted = shared_inputs(space, (region,), ("checkpointed",))
-    options = {"use_reentrant": False, "preserve_rng_state": space.concrete(preserve_rng_state)}
-    from torch.utils.checkpoint import checkpoint as recompute
-
-    target = torch.ops.higher_order.tag_activation_checkpoint if graph.backend_traces else recompute
-    node = graph.emit("call_function", target, (module, *lifted), options, "checkpoint")
-    for position, tensor in enumerate(made):
-        tensor.node = graph.region.call(operator.getitem, node, position)
-        graph.metas[tensor.node] = tensor.meta

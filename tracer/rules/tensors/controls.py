@@ -8,7 +8,7 @@ from typing import Any
 
 from tracer.errors import Unsupported
 from tracer.heap.values import Value
-from tracer.rules.tensors import control_flow
+from tracer.rules.tensors.checkpointing import checkpoint
 from tracer.rules.tensors.operations import operation
 from tracer.space import rulebook
 from tracer.space.rulebook import family, function_rule
@@ -55,7 +55,7 @@ def _disabled(space: Space, function: Value, /, *args: Value, **kwargs: Value) -
 def _disabled_inside_torch(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     real = space.real_object(function)
     if (real.__module__, real.__name__) == ("torch.utils.checkpoint", "checkpoint"):
-        return space.call(control_flow.checkpoint, args, kwargs)
+        return space.call(checkpoint, args, kwargs)
     if real.__module__.startswith("torch.optim") and real.__name__ == "zero_grad":
         return space.call(space.pinned(real.__wrapped__), args, kwargs)
     return _disabled(space, function)

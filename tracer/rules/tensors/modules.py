@@ -11,7 +11,7 @@ import torch
 from torch.nn.modules import module as torch_module
 
 from tracer.heap.values import MISSING, Obj, Value
-from tracer.rules.python.ambient import probe
+from tracer.rules.ambient.probes import probe
 from tracer.rules.python.attributes import get_attribute
 from tracer.rules.python.conversions import truth
 from tracer.space.rulebook import DECLINED, function_rule

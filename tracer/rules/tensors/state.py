@@ -11,7 +11,7 @@ import torch
 from tracer.errors import Recapture, Unsupported
 from tracer.graph import modes
 from tracer.heap.values import Value
-from tracer.rules.python.ambient import probe, probed
+from tracer.rules.ambient.probes import probe, probed
 from tracer.space import rulebook
 from tracer.space.rulebook import DECLINED, family, function_rule, method, rule
 from tracer.space.space import Space

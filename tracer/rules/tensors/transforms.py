@@ -12,7 +12,7 @@ from torch.autograd import grad_mode
 from tracer.errors import Unsupported
 from tracer.graph.modes import Level
 from tracer.heap.values import Obj, TensorValue, Value
-from tracer.rules.python.ambient import probe
+from tracer.rules.ambient.probes import probe
 from tracer.rules.tensors.operations import operation, record
 from tracer.space.rulebook import DECLINED, function_rule, rule
 from tracer.space.space import Space

@@ -1,0 +1,22 @@
+"""Names callables in messages and reports."""
+
+import sys
+from typing import Any
+
+
+def name_of(function: Any) -> str:
+    """The name by which a user would import `function`."""
+    module = getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", None) or repr(function)
+    if name.startswith("pybind11_"):
+        name = _pybind_name(function)
+    return name if module in (None, "builtins") else f"{module}.{name}"
+
+
+def _pybind_name(function: Any) -> str:
+    """pybind11 does not say which class a method belongs to, so look among its module's."""
+    name: str = function.__name__
+    for cls in getattr(sys.modules.get(function.__module__), "__dict__", {}).values():
+        if isinstance(cls, type) and getattr(vars(cls).get(name), "__func__", None) is function:
+            return f"{cls.__name__}.{name}"
+    return name

@@ -1,0 +1,105 @@
+"""Setting and deleting attributes."""
+
+from __future__ import annotations
+
+import threading
+import types
+from typing import Any
+
+from tracer.errors import Unsupported
+from tracer.heap import kinds
+from tracer.heap.values import MISSING, Obj, Value
+from tracer.rules.python.attributes import attribute_name, has_ordinary_attributes, no_such_attribute
+from tracer.rules.python.descriptors import is_data_descriptor
+from tracer.space import rulebook
+from tracer.space.rulebook import family, method, rule
+from tracer.space.space import Space
+
+
+@rule(setattr)
+def _setattr(space: Space, owner: Value, name: Value, value: Value) -> Value:
+    return space.call_special(owner, "__setattr__", name, value)
+
+
+@rule(delattr)
+def _delattr(space: Space, owner: Value, name: Value) -> Value:
+    return space.call_special(owner, "__delattr__", name)
+
+
+def _store(space: Space, owner: Value, name: Value, value: Value = MISSING) -> Value:
+    """What C's `__setattr__` does, or its `__delattr__` when there is no value."""
+    owner, name = space.force(owner), attribute_name(space, name)
+    attribute = space.lookup(space.type_of(owner), name)
+    if attribute is not MISSING:
+        hook, args = ("__delete__", ()) if value is MISSING else ("__set__", (value,))
+        result = space.call_special(attribute, hook, owner, *args)
+        if result is not MISSING:
+            return result
+        if is_data_descriptor(space, attribute):
+            raise space.error(AttributeError, hook)
+    attrs: Obj | None
+    if issubclass(type(owner), type):
+        if kinds.is_immutable(owner):
+            raise Unsupported(f"an attribute of the immutable class {owner.__name__} is changed")
+        attrs = space.namespace(owner)
+    else:
+        has_dict = isinstance(owner, Obj) or type(owner).__dictoffset__
+        attrs = space.attrs(space.as_object(owner)) if has_dict else None
+    if attrs is None:
+        raise _cannot_store(space, owner, name, attribute)
+    if value is not MISSING:
+        space.store_key(attrs, name, value)
+    elif space.get_key(attrs, name) is MISSING:
+        raise no_such_attribute(space, owner, name)
+    else:
+        space.delete_key(attrs, name)
+    return None
+
+
+def _cannot_store(space: Space, owner: Value, name: str, attribute: Value) -> Exception:
+    """The error for an object with no `__dict__`, in this Python's words."""
+    namespace = {"__slots__": ()} | ({} if attribute is MISSING else {name: None})
+    lookalike = type(space.type_name(owner), (), namespace)()
+    space.native(object.__setattr__, lookalike, name, None)
+    raise AssertionError("an object with no __dict__ took an attribute")
+
+
+@family
+def _storing_slots(real: Any) -> rulebook.Rule | None:
+    if type(real) is not types.WrapperDescriptorType or real.__name__ not in ("__setattr__", "__delattr__"):
+        return None
+    return _store if has_ordinary_attributes(real.__objclass__) or real.__objclass__ is threading.local else None
+
+
+@method(property, "__set__ __delete__")
+def _store_property(space: Space, descriptor: Obj, owner: Value, *value: Value) -> Value:
+    function = space.force(space.member(descriptor, "fset" if value else "fdel"))
+    if function is None and descriptor.source is not None:
+        # The message names the property and the class, and nothing else of the owner is used.
+        lookalike = type(space.type_of(owner).__name__, (), {"__qualname__": space.type_of(owner).__qualname__})()
+        space.native(property.__set__ if value else property.__delete__, descriptor.source.real, lookalike, *value)
+    if function is None:
+        raise Unsupported("a read-only property is changed")
+    return space.call(function, (owner, *value))
+
+
+@method(kinds.TupleGetter, "__set__ __delete__")
+def _store_tuple_field(space: Space, descriptor: Any, owner: Value, *value: Value) -> Value:
+    raise space.error(AttributeError, f"can't {'set' if value else 'delete'} attribute")
+
+
+@method(tuple(kinds.FIELD_DESCRIPTORS), "__set__ __delete__")
+def _store_field(space: Space, descriptor: Any, owner: Value, value: Value = MISSING) -> Value:
+    owner, name = space.force(owner), descriptor.__name__
+    setter = rulebook.SETTERS.get(id(descriptor))
+    if setter is not None and value is not MISSING:
+        return setter(space, owner, value)
+    if name == "__dict__" and type(owner) is Obj and owner.source is None and issubclass(space.type_of(value), dict):
+        owner.attrs = space.force(value)
+        return None
+    if not isinstance(owner, Obj) or not kinds.is_writable(descriptor):
+        raise Unsupported(f"`{name}` of a {space.type_name(owner)} is changed")
+    if value is MISSING and space.member(owner, name) is MISSING:
+        raise space.error(AttributeError, name)
+    space.store_member(owner, name, value)
+    return None

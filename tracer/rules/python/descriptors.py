@@ -1,0 +1,126 @@
+"""What a class attribute gives when it is read through an instance or through the class."""
+
+from __future__ import annotations
+
+import types
+from typing import Any, NamedTuple
+
+import torch
+
+from tracer.errors import Unsupported
+from tracer.heap import kinds
+from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value
+from tracer.space import rulebook
+from tracer.space.folding import Folder, NotStatic
+from tracer.space.rulebook import DECLINED
+from tracer.space.space import Space
+
+_VALID_VERSION_FLAG = 1 << 19  # comes and goes with the interpreter's caches
+
+
+class Pending(NamedTuple):
+    """A call that will give the attribute, or raise AttributeError."""
+
+    function: Value
+    args: tuple[Value, ...]
+
+
+def is_data_descriptor(space: Space, attribute: Value) -> bool:
+    kind = space.type_of(attribute)
+    if kind is types.FunctionType or kind is types.MethodDescriptorType:
+        return False
+    if space.lookup(kind, "__get__") is MISSING:
+        return False
+    return space.lookup(kind, "__set__") is not MISSING or space.lookup(kind, "__delete__") is not MISSING
+
+
+def bind_descriptor(space: Space, attribute: Value, owner: Value, cls: type) -> Value:
+    """A class attribute as it is seen through `owner`, which is MISSING for the class itself."""
+    kind = space.type_of(attribute)
+    if kind is types.FunctionType or kind in kinds.METHOD_DESCRIPTORS:
+        return attribute if owner is MISSING else Bound(attribute, owner)
+    getter = space.lookup(kind, "__get__")
+    if getter is MISSING:
+        return attribute
+    if type(getter) is types.WrapperDescriptorType:
+        return bind_c_descriptor(space, getter.__objclass__, space.force(attribute), owner, cls)
+    return Pending(getter, (attribute, None if owner is MISSING else owner, cls))
+
+
+def bind_c_descriptor(space: Space, kind: type, attribute: Value, owner: Value, cls: type) -> Value:
+    if kind is staticmethod:
+        return space.member(attribute, "__func__")
+    if kind is types.ClassMethodDescriptorType:
+        return Bound(attribute, cls)
+    if kind is classmethod:
+        function = space.member(attribute, "__func__")
+        if issubclass(space.type_of(function), property):
+            raise Unsupported("a classmethod wraps a property")
+        return Bound(function, cls)
+    if owner is MISSING or kind is types.MethodType or kind.__name__ == "partial":
+        return attribute
+    if kind in kinds.FIELD_DESCRIPTORS:
+        return _read_field(space, attribute, owner)
+    if kind is kinds.TupleGetter:
+        return Pending(tuple.__getitem__, (owner, attribute.__reduce__()[1][0]))
+    if kind is property:
+        getter = space.member(attribute, "fget")
+        if space.type_of(getter) is types.NoneType:
+            raise Unsupported("a property has no getter")
+        return Pending(getter, (owner,))
+    if kind is kinds.InstanceMethod:
+        return Bound(space.member(attribute, "__func__"), owner)
+    if kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS) or kind.__name__ == "_lru_cache_wrapper":
+        return Bound(attribute, owner)
+    raise Unsupported(f"a descriptor of the C type {kind.__qualname__} is read")
+
+
+def _read_field(space: Space, descriptor: Any, owner: Value) -> Value:
+    getter = rulebook.GETTERS.get(id(descriptor))
+    if getter is not None and (found := getter(space, owner)) is not DECLINED:
+        return found
+    name = descriptor.__name__
+    if name == "__class__":
+        return space.visible_type(owner)
+    if name == "__dict__":
+        if issubclass(type(owner), type):
+            return space.new(types.MappingProxyType, (space.namespace(owner),))
+        return space.attrs(space.as_object(owner))
+    if type(owner) is Bound:
+        parts = {"__self__": owner.owner, "__func__": owner.function}
+        return parts[name] if name in parts else Pending(getattr, (owner.function, name))
+    if type(owner) is slice:
+        return getattr(owner, name)
+    if not isinstance(owner, Obj) and not kinds.is_pinned(type(owner)) and not callable(owner):
+        return _read_constant_field(space, descriptor, space.concrete(owner))
+    if name.startswith("__annotat"):
+        space.check_can_leave(owner)
+    owner = space.as_object(owner)
+    if issubclass(owner.cls, torch.Tensor) and descriptor.__objclass__ is torch._C.TensorBase:
+        raise Unsupported(f"`{name}` of a {owner.cls.__name__} is read")
+    found = space.member(owner, name)
+    is_unset = found is MISSING and owner.source is None and name not in (owner.members or ())
+    if is_unset and kinds.is_immutable(descriptor.__objclass__) and not kinds.is_slot(descriptor):
+        for cls, prototype in rulebook.PROTOTYPES.items():
+            if issubclass(owner.cls, cls):
+                found = _read_constant_field(space, descriptor, prototype(space, owner, name))
+                owner.members = {**(owner.members or {}), name: found} if isinstance(found, Obj) else owner.members
+                return found
+        raise Unsupported(f"`{name}` of a new {owner.cls.__name__} is read")
+    if found is MISSING and owner.cls is types.CellType:
+        raise space.error(ValueError, "Cell is empty")
+    return found
+
+
+def _read_constant_field(space: Space, descriptor: Any, real: Any) -> Value:
+    found = space.native(descriptor.__get__, real, type(real))
+    try:
+        return Folder(space).from_real(found)
+    except NotStatic:
+        if type(found) in (Obj, TensorValue) or space.source_of(found) is not None:
+            return found  # a prototype holds values
+        return space.pinned(found)
+
+
+rulebook.GETTERS[id(vars(type)["__mro__"])] = lambda space, cls: space.mro(cls)
+rulebook.GETTERS[id(vars(type)["__flags__"])] = lambda _, cls: cls.__flags__ & ~_VALID_VERSION_FLAG
