@@ -115,7 +115,8 @@ class GraphInputs:
             self.at_risk.update({t: None for t, repeatable in self.written.items() if not repeatable})
         for position in predicted.written:
             base = operands[position].base or operands[position]
-            if base.source is not None:
+            # `requires_grad_` on an alias, which every `torch.func.grad` does, leaves the input alone.
+            if base.source is not None and (predicted.seen.written or operands[position] is base):
                 before, after = operands[position].meta, predicted.written[position]
                 has_history = after.requires_grad and torch.is_grad_enabled()
                 is_reshaped = operands[position] is base and (before.shape, before.stride) != (

@@ -121,7 +121,7 @@ def _on_zeros(fakes: Fakes, question: Question) -> Prediction | None:
 def _keeping_sizes_symbolic(fakes: Fakes, question: Question) -> Prediction | None:
     """Many of ATen's composite kernels fix the sizes that they read, and their Python versions do not.
 
-    Those may copy where ATen aliases, so they only count where both make the same new tensor at today's sizes.
+    Those may copy where ATen aliases, so they only count where both make the same new tensors at today's sizes.
     """
     if question.may_write or any(meta.is_unique for meta in question.metas):
         return None
@@ -129,20 +129,25 @@ def _keeping_sizes_symbolic(fakes: Fakes, question: Question) -> Prediction | No
         run=lambda tensors, _: question.run(tensors, hint), metas=[*map(fakes.at_hints, question.metas)]
     )
     expected = _on_zeros(fakes, at_hints) or _on_fakes(fakes, at_hints)
-    if not _is_one_new_tensor(expected):
+    metas = _new_tensors(expected)
+    if not metas:
         return None
     with enable_python_dispatcher(), contextlib.suppress(Unsupported):
         predicted = _on_fakes(fakes, question)
-        if _is_one_new_tensor(predicted) and fakes.at_hints(predicted.result.meta) is expected.result.meta:
+        if type(predicted.result) is type(expected.result) and [*map(fakes.at_hints, _new_tensors(predicted))] == metas:
             predicted.seen.can_fail |= expected.seen.can_fail
             predicted.seen.is_random |= expected.seen.is_random
+            if type(expected.result) is Group:
+                return predicted._replace(result=Group(expected.result.cls, predicted.result.items))
             return predicted
     return None
 
 
-def _is_one_new_tensor(predicted: Prediction) -> bool:
-    result = predicted.result
-    return type(result) is NewTensor and result.view_of is None and not (predicted.written or predicted.is_unique)
+def _new_tensors(predicted: Prediction) -> list[Meta]:
+    """The results of an operation that only makes tensors. Empty for any other."""
+    results = predicted.result.items if type(predicted.result) is Group else [predicted.result]
+    are_new = all(type(each) is NewTensor and each.view_of is None for each in results)
+    return [each.meta for each in results] if are_new and not (predicted.written or predicted.is_unique) else []
 
 
 def _on_fakes(fakes: Fakes, question: Question) -> Prediction:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
 import torch
 from torch import fx
 
@@ -90,7 +91,7 @@ class _Operands:
             return sequence([self.convert(item) for item in items])
         if issubclass(kind, enum.Enum) and issubclass(kind, (int, float, str)):
             return self.convert(value._value_)
-        if kinds.is_foreign_scalar(kind) and hasattr(kind, "item"):
+        if issubclass(kind, numpy.number) and kind is not numpy.uint8:  # which, as an index, can be a mask
             return self.convert(value.item())
         if kind is Obj and kinds.native_base(value.cls) in (int, float):
             return self.convert(recorder.heap.contents(value))
@@ -128,6 +129,7 @@ class Recorder:
         self.can_fail = False
         self.is_unfused = False  # whether it must run operation by operation, whatever the backend
         self.random_nodes: list[fx.Node] = []
+        self.copies_of_views: set[TensorValue] = set()  # which may not leave the graph
         self.last_write = 0  # the step of the last operation in place
         self.regions = {self.main.graph: self.main}
         self._keeps_autograd = False

@@ -21,7 +21,7 @@ _MAX_ELEMENTS = 1 << 18
 _TAKE_INTEGERS = frozenset(
     "add sub mul truediv eq ne lt le gt ge and or invert neg iadd isub imul copy fill zero setitem getitem "
     "embedding view reshape expand unsqueeze squeeze to type_as float long bool cat stack where masked_fill "
-    "contiguous clone sum cumsum scaled_dot_product_attention getattr".split()
+    "contiguous clone sum cumsum scaled_dot_product_attention getattr multilabel_margin_loss".split()
 )
 
 

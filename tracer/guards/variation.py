@@ -11,6 +11,7 @@ class Variation:
         self.has_symbolic_sizes = dynamic is True
         self.allows_marks = True
         self.ids_are_ints = False
+        self.failed_attempts: set[object] = set()  # at keeping numbers symbolic
         self._numbers: dict[str, str | None] = {}  # None once it has changed
         self._shapes: dict[tuple[str, int], tuple[tuple[int, ...], set[int]]] = {}
 
@@ -22,7 +23,7 @@ class Variation:
         if self._dynamic is False:
             return False
         path, number = source.describe(), source.real
-        text = number.hex() if type(number) is float else hex(number)
+        text = number.hex() if isinstance(number, float) else hex(number)
         if self._numbers.setdefault(path, text) != text:
             self._numbers[path] = None
             return True

@@ -5,10 +5,10 @@ from __future__ import annotations
 import collections
 import enum
 import re
-import sys
 import types
 from typing import Any
 
+import numpy
 import torch
 
 from polyfills import registry
@@ -26,6 +26,8 @@ BOUND_METHODS = frozenset(
 TupleGetter = type(vars(collections.namedtuple("_", "field"))["field"])
 
 SCALARS = frozenset({int, float, bool, str, bytes, complex, type(None)})
+VARYING_NUMBERS = frozenset({int, float, numpy.float64})
+"""Those that become symbolic when they change between calls."""
 
 SINGLETONS = frozenset(
     {
@@ -71,8 +73,7 @@ def is_foreign_scalar(cls: type) -> bool:
     """NumPy's numbers, and the enums of pybind11: immutable, with all their methods in C."""
     if type(cls).__module__ == "pybind11_builtins":
         return "__members__" in vars(cls)
-    numpy = sys.modules.get("numpy")
-    return cls.__module__ == "numpy" and numpy is not None and issubclass(cls, (numpy.number, numpy.bool_))
+    return cls.__module__ == "numpy" and issubclass(cls, (numpy.number, numpy.bool_))
 
 
 def is_plain_tensor(cls: type[Any]) -> bool:

@@ -171,7 +171,7 @@ class Outside:
             ):
                 self.expect_identity(source)
                 return real
-            if (kind is int or kind is float) and self.variation.is_symbolic(source):
+            if kind in kinds.VARYING_NUMBERS and self.variation.is_symbolic(source):
                 self._expect_type(source)
                 return Sym(source)
             if kind in kinds.ATOMS or kinds.is_foreign_scalar(kind):

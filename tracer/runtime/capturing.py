@@ -116,9 +116,19 @@ def _new_space(request: Request, planned: Recapture) -> Space:
     return space
 
 
+def _run(space: Space) -> Any:
+    try:
+        return interpreter.run(space)
+    except (Break, Recapture, Unsupported):
+        if space.attempt is None:
+            raise
+    space.variation.failed_attempts.add(space.attempt)
+    raise Recapture
+
+
 def _trace(space: Space, request: Request) -> Trace:
     try:
-        result = interpreter.run(space)
+        result = _run(space)
     except Raised as raised:
         error = space.force(raised.error)
         _log.info("%s%r is raised", error.cls.__name__, error.data)

@@ -98,6 +98,9 @@ class Writer:
         return self._constant(value)
 
     def _output(self, tensor: TensorValue) -> str:
+        if (base := tensor.base or tensor) in self._space.graph.copies_of_views:
+            cause = Unsupported("the view that a 0-d index gives is needed outside the graph", "Use `clone`.")
+            raise Recapture(base.born, cause)
         node = self._space.graph.node(tensor)
         if node not in self.outputs:
             self.outputs[node] = self._gate.variable()

@@ -42,6 +42,7 @@ class Space(Heap):
         self.last_step = config.max_steps
         self.planned_break: Unsupported | None = None  # what happens at `last_step`
         self.max_depth = sys.getrecursionlimit()
+        self.attempt: object = None  # if this is under way when a step is unsupported, capture again without it
         self.deviates = False  # whether it has done what plain Python would refuse to
         self.generators: list[Obj] = []
         self.polyfill_calls: set[int] = set()  # the steps at which a polyfill was inlined

@@ -8,8 +8,11 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+import torch
+
 from tracer.errors import Recapture, Unsupported
-from tracer.heap.values import Obj, Value
+from tracer.guards.gate import UNREAD, Input
+from tracer.heap.values import Obj, Sym, Value
 from tracer.space.rulebook import indivisible, intrinsic, method
 from tracer.space.space import Space
 
@@ -39,6 +42,8 @@ def _call_cached(space: Space, function: Obj, /, *args: Value, **kwargs: Value) 
     wrapped = space.get_key(space.attrs(function), "__wrapped__")  # type: ignore[arg-type]
     if wrapper.cache_parameters()["maxsize"] == 0:
         return space.call(wrapped, args, kwargs)
+    if not kwargs and wrapper not in space.variation.failed_attempts and _has_symbols(space, args):
+        return space.call(_follow_symbols, (function, wrapped, args))
     reals = space.real_object(args)
     keywords = {name: space.real_object(value) for name, value in kwargs.items()}
     table, key = _cache_of(wrapper)[0], _key(wrapper, reals, keywords)
@@ -77,8 +82,7 @@ def _give_up(space: Space) -> None:
     raise Unsupported("a cached function raises")
 
 
-@intrinsic
-def _fill_cache(space: Space, call: Value) -> None:
+def _check_rehearsal(space: Space) -> None:
     graph, (operations, random_operations) = space.graph, space.notes[_rehearse]
     is_stale = any(
         owner.journal is not None or (owner.cls is ContextVar and owner.data) for owner, _ in space.reads or ()
@@ -89,5 +93,80 @@ def _fill_cache(space: Space, call: Value) -> None:
         or graph.random_operations > random_operations
     ):
         raise Unsupported("a cached function draws random numbers or reads what this graph writes")
+
+
+@intrinsic
+def _fill_cache(space: Space, call: Value) -> None:
+    _check_rehearsal(space)
     space.real_object(call)()
     raise Recapture
+
+
+# With symbolic arguments, the guard calls the cache. A rehearsal tells which parts of the result they decide.
+
+
+def _has_symbols(space: Space, value: Value) -> bool:
+    value = space.force(value)
+    if space.type_of(value) in (tuple, torch.Size):
+        return any(_has_symbols(space, each) for each in space.contents(value))
+    return type(value) is Sym
+
+
+@indivisible
+def _follow_symbols(wrapper: Any, function: Callable[..., Any], args: Any) -> Any:
+    _begin_attempt(wrapper)
+    _forbid_writes()
+    try:
+        result = function(*args)
+    except Exception:
+        _give_up()
+    return _call_in_guard(wrapper, args, result)
+
+
+@intrinsic
+def _begin_attempt(space: Space, wrapper: Value) -> None:
+    if space.attempt is not None:
+        raise Unsupported("cached functions are nested")
+    space.attempt = space.real_object(wrapper)
+    space.notes[_follow_symbols] = (space.barrier, space.reads)
+
+
+@intrinsic
+def _call_in_guard(space: Space, wrapper: Value, args: Value, rehearsed: Value) -> Value:
+    _check_rehearsal(space)
+    if space.graph.operations > space.notes[_rehearse][0] or space.notes[_follow_symbols][1] is not None:
+        raise Unsupported("a cached function makes tensors")
+    space.barrier, space.reads = space.notes[_follow_symbols]
+    wrapper, (reals, text) = space.real_object(wrapper), _spelled(space, args)
+    result = space.gate.derive(space.native(wrapper, *reals), f"{space.gate.constant(wrapper)}(*{text})")
+    _tie(space, result, rehearsed)
+    space.attempt = None
+    return result
+
+
+def _spelled(space: Space, value: Value) -> tuple[Any, str]:
+    """What `value` is in this call, and how the guard gets it in any."""
+    value = space.force(value)
+    if type(value) is Sym:
+        return value.source.real, space.gate.name(value.source)
+    if not _has_symbols(space, value):
+        real = space.real_object(value)
+        return real, space.gate.constant(real)
+    cls = space.type_of(value)
+    reals, texts = zip(*[_spelled(space, each) for each in space.contents(value)], strict=True)
+    return cls(reals), f"{space.gate.constant(cls)}([{', '.join(texts)}])"
+
+
+def _tie(space: Space, source: Input, rehearsed: Value) -> None:
+    """Wherever the cached result holds a symbol's value, let it stand for that symbol."""
+    cls = space.type_of(rehearsed)
+    rehearsed = space.force(rehearsed)
+    if source.value is not UNREAD or space.type_of(source) is not cls:
+        return
+    if type(rehearsed) is Sym and source.real == rehearsed.source.real and cls is int:
+        space.gate.expect(space.gate.name(source), "==", space.gate.name(rehearsed.source))
+        source.value = rehearsed
+    elif cls in (tuple, list, torch.Size) and space.source_of(rehearsed) is None:
+        for pair in zip(space.contents(space.force(source)), space.contents(rehearsed), strict=False):
+            if type(pair[0]) is Input:
+                _tie(space, *pair)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracer.guards.gate import HOLE
+from tracer.heap import kinds
 from tracer.heap.values import Sym, Value
 from tracer.space.space import Space
 
@@ -17,7 +18,7 @@ SYMBOLS = {
     operator.xor: "^", operator.eq: "==", operator.ne: "!=", operator.lt: "<", operator.le: "<=",
     operator.gt: ">", operator.ge: ">=",
 }  # fmt: skip
-NUMBERS = frozenset({int, float, bool, Sym})
+NUMBERS = kinds.VARYING_NUMBERS | {bool, Sym}
 
 _KEEPS_INTS_SMALL = frozenset({operator.add, operator.sub, operator.neg})
 _FOLLOWED_BY_TORCH = _KEEPS_INTS_SMALL | {operator.mul, operator.floordiv, operator.mod}
@@ -43,10 +44,10 @@ def compute(space: Space, function: Any, operands: Sequence[Value]) -> Value:
         gate.expect(expression, "is", str(result))
         return result
     source = gate.derive(result, expression)
-    if type(result) not in (int, float):
+    if type(result) not in kinds.VARYING_NUMBERS:
         return source
     if function is operator.pow or function not in SYMBOLS:  # the type can depend on the values
-        source.expect(f"type({HOLE})", "is", type(result).__name__)
+        source.expect(f"type({HOLE})", "is", gate.constant(type(result)))
     source.is_typed = True
     if type(source.value) is not Sym:
         source.value = Sym(source, (function, *operands) if _torch_can_follow(function, operands, reals) else ())

@@ -34,7 +34,7 @@ def _shortcut(space: Space, function: Any, plain: Any, left: Value, right: Value
     first, second = type(left), type(right)
     if first in kinds.SCALARS and second in kinds.SCALARS:
         return space.native(function, left, right)
-    if first in numbers.NUMBERS and second in numbers.NUMBERS:
+    if Sym in (first, second) and first in numbers.NUMBERS and second in numbers.NUMBERS:
         return numbers.compute(space, plain, (left, right))
     shortcut = rulebook.OPERATORS.get(first) or rulebook.OPERATORS.get(second)
     return DECLINED if shortcut is None else shortcut(space, function, left, right)

@@ -1,3 +1,16 @@
 """Tensors, and the parts of torch that a graph must treat specially."""
 
-from tracer.rules.tensors import autograd, control_flow, controls, fields, hooks, modules, operations, state, transforms  # noqa: F401
+from tracer.rules.tensors import (  # noqa: F401
+    autograd,
+    constructors,
+    control_flow,
+    controls,
+    fields,
+    grouping,
+    hooks,
+    indexing,
+    modules,
+    operations,
+    state,
+    transforms,
+)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sized
 from typing import Any
 
 import torch
@@ -79,6 +80,26 @@ def _store_grad(space: Space, tensor: TensorValue, name: str, value: Value) -> N
         if (ours.shape, ours.dtype, ours.device) != (theirs.shape, theirs.dtype, theirs.device):
             raise Unsupported("`grad` is set to a tensor that does not fit")
     space.store_member(tensor, name, value)
+
+
+@_field(rulebook.SETTERS, "data")
+def _store_data(space: Space, tensor: TensorValue, name: str, value: Value) -> None:
+    """The store is made after the graph has run, so the graph must have no further use for the tensor."""
+    value, graph = space.force(value), space.graph
+    if tensor.source is None or type(value) is not TensorValue or graph.modes.levels:
+        raise Unsupported("`data` of a new tensor is set, or inside a transform")
+    meta, users = graph.meta(tensor), graph.node(tensor).users
+    if graph.fakes.with_grad(graph.meta(value), meta.requires_grad) is not meta or value.meta.is_unique:
+        raise Unsupported("`data` is set to a tensor of another shape, layout or dtype")
+    if any(user in graph.metas and graph.metas[user].requires_grad for user in users):
+        raise Unsupported("`data` is set while a backward pass may still need the old one")
+    space.add_effect(setattr, tensor, name, record(space, None, "detach", (value,), {}))
+    space.before_commit.append(functools.partial(_check_unused_since, space.step, users, len(users)))
+
+
+def _check_unused_since(step: int, users: Sized, count: int) -> None:
+    if len(users) > count:
+        raise Recapture(step, Unsupported("a tensor is used after its `data` is set", "Use `copy_`."))
 
 
 @_field(rulebook.SETTERS, "requires_grad")

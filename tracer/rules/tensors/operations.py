@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import types
 from collections.abc import Sequence
@@ -211,15 +210,6 @@ def _any_has_torch_function(space: Space, values: Value) -> Value:
         return space.then(space.call(tuple, (values,)), torch._C._has_torch_function)
     return _has_torch_function(space, *space.contents(space.force(values)))
 
-
-def _legacy_constructor(dtype: torch.dtype | None, space: Space, data: Value) -> Value:
-    if space.type_of(data) is not list:
-        return DECLINED
-    return record(space, torch.tensor, "tensor", (data,), {"dtype": dtype or torch.get_default_dtype()})
-
-
-for _cls in (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor):
-    rule(_cls)(functools.partial(_legacy_constructor, None if _cls is torch.Tensor else _cls.dtype))
 
 function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__", "Tensor.__contains__")(
     _refuse("Python reads the values in a tensor", "Return the tensor, and read it outside.")

@@ -21,7 +21,7 @@ _TAKES_TENSOR_OF_SAME_DTYPE = frozenset("lerp clamp clip clamp_min clamp_max mas
 
 
 def _is_changing_float(value: Value) -> bool:
-    return type(value) is Sym and type(value.source.real) is float
+    return type(value) is Sym and isinstance(value.source.real, float)
 
 
 def _is_not_a_constant(space: Space, value: Value) -> bool:

@@ -69,14 +69,8 @@ def _reporting_functions(real: Any) -> rulebook.Rule | None:
     return report
 
 
-@function_rule(
-    "torch.cuda",
-    "is_available",
-    "device_count",
-    "is_bf16_supported",
-    "get_device_capability",
-    "is_current_stream_capturing",
-)
+@function_rule("torch.cuda", "is_available", "device_count", "is_bf16_supported", "get_device_capability")
+@function_rule("torch.cuda.graphs", "is_current_stream_capturing")
 @function_rule("torch.accelerator", "is_available", "current_accelerator")
 @function_rule("torch.distributed", "is_available")
 def _report_on_devices(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:

@@ -112,7 +112,6 @@ def _without_saved_tensor_hooks(space: Space, function: Value, /, *args: Value, 
 
 
 @function_rule("torch._functorch.predispatch", "lazy_load_decompositions")
-@function_rule("torch._functorch.vmap", "lazy_load_decompositions")
 @function_rule("torch.autograd.forward_ad", "_maybe_load_decompositions")
 def _load_once(space: Space, function: Value) -> None:
     space.real_object(function)()

@@ -1,0 +1,54 @@
+"""Making a tensor from Python's data, where the classes involved decide its dtype."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy
+import torch
+
+from tracer.heap import kinds
+from tracer.heap.values import TensorValue, Value
+from tracer.rules.tensors.operations import record
+from tracer.space.rulebook import DECLINED, rule
+from tracer.space.space import Space
+
+
+def _from_numpy_scalars(function: Any, space: Space, data: Value = None, /, *args: Value, **kwargs: Value) -> Value:
+    """A graph holds Python's numbers, so the dtype that NumPy's would have given must be spelled out."""
+    samples: dict[object, Any] = {}  # a zero of each kind in the data
+
+    def plain(value: Value) -> Value:
+        value = space.force(value)
+        cls = space.type_of(value)
+        if issubclass(cls, (list, tuple)):
+            return space.new(list, [*map(plain, space.contents(value))])
+        if type(value) is TensorValue:
+            samples[space.graph.meta(value).dtype] = torch.zeros((), dtype=value.meta.dtype, device="cpu")
+        elif issubclass(cls, (numpy.number, numpy.bool_)):
+            samples[cls] = cls(0)
+        elif issubclass(cls, (int, float, complex)):
+            samples[cls] = kinds.native_base(cls)(0)
+        return value.item() if isinstance(value, numpy.generic) else value
+
+    converted = plain(data)
+    if args or not any(isinstance(each, numpy.generic) for each in samples.values()):
+        return DECLINED
+    if space.force(kwargs.get("dtype")) is None:
+        kwargs["dtype"] = space.native(torch.tensor, [*samples.values()], device="cpu").dtype
+    return record(space, function, function.__name__, (converted,), kwargs)
+
+
+for _function in (torch.tensor, torch.as_tensor, torch.asarray):
+    rule(_function)(functools.partial(_from_numpy_scalars, _function))
+
+
+def _legacy_constructor(dtype: torch.dtype | None, space: Space, data: Value) -> Value:
+    if space.type_of(data) is not list:
+        return DECLINED
+    return record(space, torch.tensor, "tensor", (data,), {"dtype": dtype or torch.get_default_dtype()})
+
+
+for _cls in (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor, torch.BoolTensor):
+    rule(_cls)(functools.partial(_legacy_constructor, None if _cls is torch.Tensor else _cls.dtype))
