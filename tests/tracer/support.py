@@ -26,6 +26,13 @@ def whole(function, backend="eager", **options):
     return tracer.compile(function, backend=backend, fullgraph=True, **options)
 
 
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except Exception as error:
+        return type(error), str(error)
+
+
 def line_of(function, text):
     """The number of the one line of `function` that holds `text`."""
     lines, first = inspect.getsourcelines(function)

@@ -94,3 +94,19 @@ def test_without_a_cxx_compiler_the_default_backend_names_the_way_out(tmp_path):
     assert last_line.startswith("tracer.errors.BackendError")
     assert "C++ compiler" in last_line
     assert 'backend="eager"' in last_line
+
+
+def test_an_operation_that_changes_nothing_still_gives_a_new_tensor():
+    def copies(x):
+        total = torch.zeros_like(x)
+        total += x
+        return x + 0, x * 1, sum([x]), total, x.clone(), torch.cat([x]), x.double().float(), x**1, x.repeat(1)
+
+    x = torch.ones(3)
+    tensors = [x, *whole(copies, "inductor")(x)]
+    assert len({tensor.data_ptr() for tensor in tensors}) == len(tensors)
+
+
+def test_an_operation_with_no_fake_kernel_runs_unfused():
+    x = torch.randn(3, 3)
+    torch.testing.assert_close(whole(torch.geqrf, "aot_eager")(x), torch.geqrf(x))

@@ -1,7 +1,9 @@
 """Numbers and sizes that change, and the limit on recompiles."""
 
+import functools
 import warnings
 
+import einops
 import optree
 import pytest
 import torch
@@ -107,3 +109,48 @@ def test_past_the_limit_fullgraph_raises(config):
     with pytest.raises(tracer.Unsupported, match="'bb'"):
         compiled(torch.zeros(1), "bb")
     assert compiled(torch.zeros(1), "a") == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.nn.LSTMCell(4, 4),
+        lambda x: x.max(0),
+        lambda x: einops.rearrange(x, "b (h d) -> (b h) d", h=2),
+        lambda x: einops.reduce(einops.repeat(x, "b c -> b n c", n=3), "b n c -> c b", "sum"),
+    ],
+)
+def test_a_batch_size_stays_symbolic(function):
+    graphs = Graphs()
+    compiled = whole(function, graphs)
+    for rows in range(2, 14):
+        x = torch.randn(rows, 4)
+        torch.testing.assert_close(compiled(x), function(x))
+    assert len(graphs) == 2
+
+
+def test_a_cached_function_of_a_symbolic_size_gives_what_its_cache_holds():
+    factors = [2]
+
+    @functools.cache
+    def plan(shape):
+        return [shape[0] * factors[0]]
+
+    def function(x):
+        sizes = plan(x.shape)
+        return x.new_ones(sizes), sizes
+
+    compiled = whole(function)
+    for rows in (2, 3, 4, 3, 5, 4):
+        ones, sizes = compiled(torch.ones(rows))
+        assert sizes is plan(torch.Size([rows])) and [*ones.shape] == sizes
+        factors[0] += rows == 4
+
+
+@pytest.mark.parametrize("body", [lambda size: torch.ones(size), lambda size: len(bytearray(size))])
+def test_a_cached_function_that_cannot_follow_a_size_fixes_it(body):
+    cached = functools.cache(body)
+    compiled = whole(lambda x: x * cached(len(x)))
+    for size in (2, 3, 4):
+        expected = torch.ones(size) * cached(size)
+        torch.testing.assert_close(compiled(torch.ones(size)), expected)

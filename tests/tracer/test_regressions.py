@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tracer
+from tests.tracer.support import outcome
 
 
 class Slotted:
@@ -21,13 +22,6 @@ class Slotted:
 
 class Bare:
     __slots__ = ("empty",)
-
-
-def outcome(function, *args):
-    try:
-        return function(*args)
-    except Exception as error:
-        return type(error), str(error)
 
 
 def set_keeps_its_order(jit):

@@ -57,6 +57,11 @@ def _spelling(target: Any, name: str) -> tuple[str, Any]:
     return ("call_method", name) if target is None else ("call_function", target)
 
 
+def _acts_as_python_number(kind: type, is_indexing: bool) -> bool:
+    """Torch takes NumPy's bools and complex numbers for floats, and in an index its bytes for a mask."""
+    return issubclass(kind, (numpy.signedinteger, numpy.float64) if is_indexing else (numpy.integer, numpy.floating))
+
+
 class _Operands:
     """The arguments of one operation, in the forms that the graph and the memo need."""
 
@@ -91,7 +96,7 @@ class _Operands:
             return sequence([self.convert(item) for item in items])
         if issubclass(kind, enum.Enum) and issubclass(kind, (int, float, str)):
             return self.convert(value._value_)
-        if issubclass(kind, numpy.number) and kind is not numpy.uint8:  # which, as an index, can be a mask
+        if _acts_as_python_number(kind, is_indexing=self.key[0] in (operator.getitem, operator.setitem)):
             return self.convert(value.item())
         if kind is Obj and kinds.native_base(value.cls) in (int, float):
             return self.convert(recorder.heap.contents(value))

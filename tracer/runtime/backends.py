@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 from torch._guards import TracingContext, tracing
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, UnsupportedOperatorException
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from tracer.errors import BackendError
@@ -64,6 +64,7 @@ class Backend:
         if self._backend == "inductor":
             inductor = torch._TorchCompileInductorWrapper(mode, options, dynamic)
             inductor.config.setdefault("fallback_random", True)  # draw what plain Python draws
+            inductor.config.setdefault("joint_graph_constant_folding", False)  # which returns `x` itself for `x + 0`
             return inductor
         if isinstance(self._backend, str):
             return torch._TorchCompileWrapper(self._backend, mode, options, dynamic)
@@ -106,6 +107,9 @@ class Backend:
             if any(type(cause).__name__ == "InvalidCxxCompiler" for cause in causes):
                 problem = 'Inductor found no working C++ compiler. Install one, or use backend="eager".'
                 raise BackendError(problem) from error
+            lacks_fake_kernel = any(isinstance(cause, UnsupportedOperatorException) for cause in causes)
+            if self.traces and (lacks_fake_kernel or graph.inputs.writes_to_shared_memory()):
+                return _forward_of(module)  # torch cannot fuse it, and it is right as it is
             if self.traces and _fails_by_itself(module, graph):
                 return _forward_of(module)  # which raises, and plain Python then raises the user's error
             raise BackendError(f"the backend {self.name!r} failed: {type(error).__name__}: {error}") from error

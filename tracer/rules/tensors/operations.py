@@ -51,6 +51,8 @@ def record(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: 
         kwargs = kwargs | {"device": space.graph.modes.device}
     if name == "requires_grad_":
         _prepare_new_leaf(space, space.force(args[0]))
+    if name.startswith("_fused_") and name.endswith("_"):
+        space.graph.is_unfused = True  # an optimizer's own kernel, which backends fail to trace
     if name == "retain_grad":
         space.graph.stay_unfused_for(space.force(args[0]))
     try:
@@ -137,9 +139,12 @@ def _torch_operations(real: Any) -> rulebook.Rule | None:
 
 @rule(TensorBase.__bool__)
 def _assume_valid(space: Space, tensor: Value) -> Value:
-    """Torch asks `_is_all_true` only to validate. If that fails, plain Python raises its error."""
+    """Torch asks `_is_all_true`, and constraints ask anything, only to validate. If that fails, plain Python runs."""
     tensor = space.force(tensor)
-    if type(tensor) is not TensorValue or tensor.source or tensor.node.target is not torch._is_all_true:
+    if type(tensor) is not TensorValue or tensor.source or tensor.meta.shape:
+        return DECLINED
+    is_constraint = space.frames[-1].scope.globals.get("__name__") == "torch.distributions.constraints"
+    if tensor.node.target is not torch._is_all_true and not (is_constraint and tensor.node.target == "all"):
         return DECLINED
     if tensor.meta.device.type != "cpu" or tensor.meta.is_unique:  # a failed assertion ruins a GPU's context
         return DECLINED

@@ -5,19 +5,24 @@ Operations that want a Python number are rewritten here. Any other fixes the flo
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from polyfills.registry import untraceable
 from tracer.heap.values import Sym, TensorValue, Value
-from tracer.space.rulebook import DECLINED
+from tracer.rules.python import numbers
+from tracer.space.rulebook import DECLINED, indivisible, intrinsic
 from tracer.space.space import Space
 
 _ELEMENTWISE = frozenset(
     "add sub rsub mul div truediv true_divide pow eq ne lt le gt ge iadd isub imul itruediv radd rmul".split()
 )
-_TAKES_TENSOR_OF_SAME_DTYPE = frozenset("lerp clamp clip clamp_min clamp_max masked_fill fill where setitem".split())
+_CLAMPS = frozenset("clamp clip clamp_min clamp_max".split())
+_TAKES_TENSOR_OF_SAME_DTYPE = _CLAMPS | frozenset("lerp masked_fill fill where setitem".split())
+_LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 
 
 def _is_changing_float(value: Value) -> bool:
@@ -37,13 +42,16 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
     scales = type(factor) is TensorValue or _is_changing_float(factor)
     if name == "tensor" and type(space.force(args[0]) if args else None) is Sym and space.type_of(args[0]) is int:
         return space.call(torch.full, ((), args[0]), kwargs)
+    if name.startswith("_foreach_addc") and len(args) == 4 and type(space.force(args[3])) is TensorValue:
+        return space.call(_for_each_by_tensor, (name.removeprefix("_foreach_"), *args), kwargs)
     if not scales and not any(_is_not_a_constant(space, each) for each in (*args, *kwargs.values())):
         return DECLINED
     original = getattr(torch._C.TensorBase, name) if target is None else target
     base = name.strip("_")
     args = [space.force(arg) for arg in args]
     if base.startswith("foreach_"):
-        return space.call(_for_each, (name.removeprefix("_foreach_"), *args), kwargs)
+        is_apart = _have_separate_gradients(space, args)
+        return space.call(_for_each, (name.removeprefix("_foreach_"), *args), kwargs) if is_apart else DECLINED
     if scales and len(kwargs) == 1 and _can_scale(space, args, factor):
         if base in ("add", "sub") and len(args) == 2:
             return space.call(_with_alpha, (original, *args, factor))
@@ -54,13 +62,15 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
         and args
         and _is_changing_float(args[0])
         and set(kwargs) <= {"dtype", "device"}
+        and getattr(space.force(kwargs.get("dtype")), "is_floating_point", True)
     ):
         return space.call(_as_tensor, (space.graph.number_as_tensor(args[0], torch.float64),), kwargs)
-    if base in ("full", "full_like", "new_full") and _is_changing_float(args[-1]):
+    if base in ("full", "full_like", "new_full") and args and _is_changing_float(args[-1]):
         return space.call(_filled, (original, *args), kwargs)
     if base in ("full", "full_like", "new_full") and "fill_value" in kwargs:
         others = {key: value for key, value in kwargs.items() if key != "fill_value"}
-        return space.call(original, (*args, kwargs["fill_value"]), others)
+        size = [others.pop("size")] if "size" in others else []
+        return space.call(original, (*args, *size, kwargs["fill_value"]), others) if args or size else DECLINED
     tensors = [arg for arg in args[base == "where" :] if type(arg) is TensorValue]
     tensor = tensors[0] if base == "where" and tensors else args[0] if args else None
     if type(tensor) is not TensorValue:
@@ -69,6 +79,16 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
     dtype = _dtype_for(base, meta.dtype, len(meta.shape))
     if dtype is None or kwargs.get("rounding_mode"):
         return DECLINED
+    floats = [each for each in map(space.force, (*args, *kwargs.values())) if _is_changing_float(each)]
+    if "alpha" in kwargs or not floats:
+        return DECLINED
+    is_checked = base in _TAKES_TENSOR_OF_SAME_DTYPE and dtype is torch.float32
+    if is_checked and any(numbers.compute(space, _overflows_float32, (each,)) for each in floats):
+        return DECLINED
+    if base in _CLAMPS and (meta.is_unique or (meta.requires_grad and torch.is_grad_enabled())):
+        is_simple = len(tensors) == 1 and kwargs.keys() <= {"min", "max"} and not name.endswith("_")
+        is_simple &= TensorValue not in map(type, map(space.force, kwargs.values()))
+        return space.call(_clamp, (original, *args), kwargs) if is_simple else DECLINED
 
     def convert(value: Value) -> Value:
         value = space.force(value)
@@ -77,10 +97,20 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
             return space.call(torch.scalar_tensor, (value,), {"dtype": dtype})
         return space.graph.number_as_tensor(value, dtype) if _is_changing_float(value) else value
 
-    keywords = {key: convert(value) for key, value in kwargs.items() if key != "alpha"}
-    if "alpha" in kwargs or not any(map(_is_changing_float, map(space.force, (*args, *kwargs.values())))):
-        return DECLINED
-    return space.call(original, [*map(convert, args)], keywords)
+    return space.call(original, [*map(convert, args)], {key: convert(value) for key, value in kwargs.items()})
+
+
+def _overflows_float32(number: float) -> bool:
+    """Torch raises for such a number, but not for a tensor that was made from it."""
+    return _LARGEST_FLOAT32 < math.fabs(number) < math.inf
+
+
+def _have_separate_gradients(space: Space, args: list[Value]) -> bool:
+    """If any operand of a `foreach` operation requires grad, then all of its results do."""
+    lists = [map(space.force, space.contents(arg)) for arg in args if space.type_of(arg) in (list, tuple)]
+    rows = zip(*lists, strict=False) if torch.is_grad_enabled() else ()
+    needs = {any(type(each) is TensorValue and space.graph.meta(each).requires_grad for each in row) for row in rows}
+    return len(needs) <= 1
 
 
 def _can_scale(space: Space, args: list[Value], factor: Value) -> bool:
@@ -114,6 +144,33 @@ def _for_each(name: str, tensors: Sequence[torch.Tensor], /, *args: Any, **kwarg
             kwargs = {"value": operands.pop()}
         results.append(getattr(tensor, name)(*operands, **kwargs))
     return tensors if name.endswith("_") else tuple(results)
+
+
+def _for_each_by_tensor(name: str, tensors: Any, firsts: Any, seconds: Any, factors: torch.Tensor) -> Any:
+    """Backends cannot read the factors out of a tensor, as the kernel does."""
+    if factors.shape != (len(tensors),) or not factors.is_cpu:
+        untraceable("the factors of a `foreach` operation do not fit its tensors")
+    return _for_each(name, tensors, firsts, seconds, factors.detach().unbind())
+
+
+@indivisible
+def _clamp(clamp: Callable[..., Any], tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """At a bound that is a tensor, the gradient is shared with it. At a number, it passes whole or not at all."""
+    values = tensor.detach()
+    clamped = clamp(values, *args, **kwargs)
+    passes = clamped == values
+    if not _passes_gradient_at_bound(clamp):
+        for bound in (*args, *kwargs.values()):
+            passes = passes if bound is None else passes & (values != bound)
+    return torch.where(passes, tensor, clamped)
+
+
+@intrinsic
+def _passes_gradient_at_bound(space: Space, clamp: Value) -> bool:
+    """This differs between releases of torch."""
+    with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.enable_grad():
+        bound = torch.zeros((), device="cpu", requires_grad=True)
+        return bool(torch.autograd.grad(space.force(clamp)(bound, 0.0), bound)[0])
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:

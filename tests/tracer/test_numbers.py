@@ -1,0 +1,74 @@
+"""Numbers that are not constants of Python's: floats that change, and NumPy's scalars."""
+
+import numpy
+import pytest
+import torch
+
+import tracer
+from tests.tracer.support import Graphs, outcome, whole
+
+SCALARS = [numpy.float64(1.5), numpy.float16(2), numpy.int32(3), numpy.uint8(1), numpy.bool_(True), numpy.complex64(1j)]
+USES = [
+    lambda number: torch.tensor(number),
+    lambda number: torch.as_tensor([[number, 1], [True, number]]),
+    lambda number: torch.tensor([number, torch.ones((), dtype=torch.bfloat16)]),
+    lambda number: torch.asarray(number, dtype=torch.complex128),
+    lambda number: torch.full((2,), number),
+    lambda number: number * torch.ones(2, dtype=torch.int8),
+    lambda number: torch.arange(4)[[number] * 4],
+]
+
+
+@pytest.mark.parametrize("number", SCALARS, ids=repr)
+def test_a_numpy_scalar_gives_the_dtype_that_it_gives_in_plain_torch(number):
+    for use in USES:
+        assert repr(outcome(tracer.compile(use, backend="eager"), number)) == repr(outcome(use, number))
+
+
+def test_a_numpy_float_that_changes_is_symbolic_and_stays_numpy_s():
+    def function(x, rate):
+        scaled = 1 - rate * numpy.float64(0.5)
+        return x * scaled, rate - x, torch.tensor(rate), scaled, rate > 2, 1 / (rate * 0 + 4)
+
+    graphs, x = Graphs(), torch.ones(2)
+    compiled = whole(function, graphs)
+    for rate in numpy.linspace(0.1, 1, 12):
+        assert repr(compiled(x, rate)) == repr(function(x, rate))
+    assert len(graphs) == 2
+
+
+@pytest.mark.parametrize(
+    "clamp",
+    [
+        lambda x, bound: x.clamp(0, bound),
+        lambda x, bound: torch.clip(x, min=-bound, max=bound),
+        lambda x, bound: x.clamp_min(bound),
+        lambda x, bound: x.clamp(max=bound),
+    ],
+)
+def test_a_changing_bound_gives_the_same_gradient_at_the_bound(clamp):
+    graphs = Graphs()
+    compiled = whole(clamp, graphs)
+    for bound in (6.0, 5.0, 4.0):
+        x = torch.tensor([0.0, 1.0, bound, -bound, 9.0, torch.nan], requires_grad=True)
+        got, want = [(y := each(x, bound), *torch.autograd.grad(y.sum(), x)) for each in (compiled, clamp)]
+        torch.testing.assert_close(got, want, equal_nan=True)
+    assert len(graphs) == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda number: torch.tensor(number, dtype=torch.int8),
+        lambda number: torch.full(size=(2,), fill_value=number),
+        lambda number: torch.ones(2).masked_fill(torch.ones(2, dtype=torch.bool), number),
+        lambda number: torch._foreach_mul([torch.ones(1), WEIGHT], number)[0].requires_grad,
+    ],
+)
+def test_a_changing_float_gives_the_same_results_and_errors(function):
+    compiled = tracer.compile(function, backend="eager")
+    for number in (1.0, 2.0, 150.0, 1e300, -torch.inf):
+        assert repr(outcome(compiled, number)) == repr(outcome(function, number))
+
+
+WEIGHT = torch.ones(1, requires_grad=True)
