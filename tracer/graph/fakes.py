@@ -90,6 +90,10 @@ def with_history(tensor: torch.Tensor, is_leaf: bool) -> torch.Tensor:
     return result
 
 
+def _as_int_if_fixed(size: Any) -> Any:
+    return int(size.node.expr) if type(size) is torch.SymInt and size.node.expr.is_number else size
+
+
 class Fakes:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
@@ -124,7 +128,8 @@ class Fakes:
     ) -> Meta:
         sizes = shape + stride
         if torch.SymInt in map(type, sizes):
-            sizes = tuple([size.node.expr if type(size) is torch.SymInt else size for size in sizes])
+            shape, stride = (tuple(map(_as_int_if_fixed, each)) for each in (shape, stride))
+            sizes = tuple([size.node.expr if type(size) is torch.SymInt else size for size in shape + stride])
         found = self._metas.get((kind, sizes))
         if found is None:
             found = self._metas[kind, sizes] = Meta(*kind, shape, stride)

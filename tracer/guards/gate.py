@@ -191,6 +191,13 @@ class Gate:
             source.name = self.variable()
         return source.name
 
+    def name_aside(self, source: Input) -> str:
+        """As `name`, by loading it once more. So what is below it can still be checked along with its owner."""
+        parent = source.parent
+        if source.name or parent is None or parent.spread or not source.below or not source.step.startswith(HOLE + "["):
+            return self.name(source)
+        return self.name(self.child(parent, source.real, source.step))
+
     def variable(self) -> str:
         self._variables += 1
         return f"v{self._variables}"

@@ -38,9 +38,11 @@ def print_guard(gate: Gate) -> tuple[list[str], list[str]]:
     gate.namespace["Miss"] = Miss
     gathered = set[Input]().union(*gate.packs.values())
     functions: list[str] = []
-    for name, root, exits in add_watches(gate, gathered):
-        body = _Printer(gate, [root], exits, functions).tree(root, "root")
-        functions.append(_function(f"{name}(root)", ["found = []", *body, "return found"]))
+    checks = [*add_watches(gate, gathered)]
+    exits = {each for check in checks for each in check.exits}
+    printer = _Printer(gate, [check.root for check in checks], exits, functions)
+    for check in checks:
+        printer.define(check.name, check.root)
 
     printer = _Printer(gate, gate.roots, gathered, functions)
     positions = {source: position for position, source in enumerate(filter(gathered.__contains__, printer.inputs))}
@@ -71,8 +73,19 @@ class _Printer:
         self._gathered = gathered
         self._functions = functions
         self._function_names: dict[Shape, str] = {}
+        self._root_names: dict[Shape, str] = {}
         self.inputs = walk(roots)
         self._shapes = classify(self.inputs, gathered)
+
+    def define(self, name: str, root: Input) -> None:
+        """Add a function that checks `root`, and gives what it gathers."""
+        shape = self._shapes[root]
+        if shape in self._root_names:
+            self._functions.append(f"{name} = {self._root_names[shape]}")
+        else:
+            body = ["found = []", *self.tree(root, "root", shape.count), "return found"]
+            self._functions.append(_function(f"{name}(root)", body))
+            self._root_names[shape] = name
 
     def tree(self, root: Input, variable: str, uses: int = 1) -> list[str]:
         """The code for `root`, which also stands for `uses - 1` other inputs."""

@@ -14,7 +14,7 @@ def expect_distinct(heap: Heap) -> None:
     if heap.written:
         _note_possible_aliases(heap)
     if len(heap.compared) > 1:
-        names = ", ".join(map(heap.gate.name, heap.compared.values()))
+        names = ", ".join([heap.gate.name_aside(source) for source in heap.compared.values()])
         heap.gate.expect(f"len({{*map(id, ({names}))}})", "==", str(len(heap.compared)))
 
 
