@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import gc
+import importlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from benchmarks.programs import PROGRAMS, Kind, Program, models
+from benchmarks.programs import PROGRAMS, Kind, Program, models, published
 from benchmarks.races import Effort, Standing, race
 from benchmarks.results import Measure, Row
 from benchmarks.trials import BRIDGE, CAPTURE, EXPLAIN, OURS, TORCH, TORCH_EXPLAIN, Contender, timings
@@ -24,6 +26,7 @@ class Targets(NamedTuple):
 _TARGETS = {
     Kind.PYTREE: Targets(20, 5, 2),
     Kind.MODEL: Targets(15, None, 2),
+    Kind.PUBLISHED: Targets(15, None, 2),
     Kind.PYTHON: Targets(10, None, 1),
     Kind.WORST: Targets(4, None, 1),
     Kind.BREAK: Targets(10, None, 1),
@@ -57,6 +60,12 @@ def _compile(program: Program, effort: Effort) -> Iterator[Row]:
     yield Row(capture, program.name, ours.capture, theirs.capture, floor)
     overhead = Measure(f"Overhead of a later call: {kind}", targets.each_overhead)
     yield Row(overhead, program.name, ours.later_call, theirs.later_call, targets.each_overhead)
+
+
+def _published(program: Program, effort: Effort) -> Iterator[Row]:
+    importlib.import_module("benchmarks.sweep.architectures")  # once, for all children to inherit
+    gc.freeze()
+    yield from _compile(program, effort)
 
 
 def _against_stock(contender: Contender, measure: Measure, program: Program, effort: Effort) -> Row:
@@ -125,7 +134,7 @@ def _inductor(program: Program, effort: Effort) -> Iterator[Row]:
 
 
 def jobs() -> Iterator[Job]:
-    """Inductor's come last, because every child after them would inherit its imports."""
+    """Those of model libraries and Inductor come last, because every child after them inherits their imports."""
 
     def each(
         prefix: str, run: Callable[[Program, Effort], Iterator[Row]], *programs: Program | str, is_slow: bool = False
@@ -151,6 +160,7 @@ def jobs() -> Iterator[Job]:
     user_code = [PROGRAMS[f"optree.{name}/100"].resized(1000) for name in ("is_leaf", "paths")]
     yield from each("scaling", functools.partial(_scaling, 1), *user_code)
     yield from each("scaling", functools.partial(_scaling, 1), "transformer/12")
+    yield from each("compile", _published, *map(published.program, published.SAMPLE), is_slow=True)
     inference = Program("transformer_forward", 12, Kind.MODEL, models.transformer_inference)
     training = Program("transformer_forward_backward", 2, Kind.MODEL, models.transformer_training)
     yield from each("inductor", _inductor, "optree.adam/40", inference, training, is_slow=True)

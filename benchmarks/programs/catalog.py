@@ -14,6 +14,7 @@ _Builder = TypeVar("_Builder", bound=Callable[[int], "Case"])
 class Kind(enum.Enum):
     PYTREE = "pytree programs"
     MODEL = "models"
+    PUBLISHED = "published models"
     PYTHON = "Python-heavy code"
     WORST = "no two ops alike"
     BREAK = "graph breaks"
@@ -45,7 +46,7 @@ class Program:
 
     @property
     def name(self) -> str:
-        return f"{self.family}/{self.size}"
+        return self.family if self.kind is Kind.PUBLISHED else f"{self.family}/{self.size}"
 
     @property
     def fullgraph(self) -> bool:

@@ -116,6 +116,8 @@ def test_past_the_limit_fullgraph_raises(config):
     [
         torch.nn.LSTMCell(4, 4),
         lambda x: x.max(0),
+        lambda x: torch.tensor(x.shape) * torch.as_tensor([len(x), 2], dtype=torch.float64) + torch.tensor(len(x)),
+        lambda x: torch._assert(x.dim() == 2, f"got {x.shape} and {tuple(x.shape)}") or x + 1,
         lambda x: einops.rearrange(x, "b (h d) -> (b h) d", h=2),
         lambda x: einops.reduce(einops.repeat(x, "b c -> b n c", n=3), "b n c -> c b", "sum"),
     ],
@@ -127,6 +129,17 @@ def test_a_batch_size_stays_symbolic(function):
         x = torch.randn(rows, 4)
         torch.testing.assert_close(compiled(x), function(x))
     assert len(graphs) == 2
+
+
+def test_sizes_that_were_found_equal_to_a_constant_mix_with_static_ones():
+    model = torch.nn.Transformer(4, 2, 1, 1, 8, dropout=0, batch_first=True)
+    args = (torch.randn(2, 3, 4), torch.randn(2, 4, 4), None, model.generate_square_subsequent_mask(4))
+    torch.testing.assert_close(tracer.compile(model, backend="eager", dynamic=True)(*args), model(*args))
+
+
+def test_the_text_of_a_symbolic_shape_is_that_of_each_call():
+    compiled = whole(lambda x: f"{x.shape}!")
+    assert [compiled(torch.ones(rows, 2)) for rows in (2, 3, 4)] == [f"torch.Size([{n}, 2])!" for n in (2, 3, 4)]
 
 
 def test_a_cached_function_of_a_symbolic_size_gives_what_its_cache_holds():

@@ -9,7 +9,7 @@ from tests.tracer.support import Graphs, outcome, whole
 
 SCALARS = [numpy.float64(1.5), numpy.float16(2), numpy.int32(3), numpy.uint8(1), numpy.bool_(True), numpy.complex64(1j)]
 USES = [
-    lambda number: torch.tensor(number),
+    lambda number: torch.tensor(data=number),
     lambda number: torch.as_tensor([[number, 1], [True, number]]),
     lambda number: torch.tensor([number, torch.ones((), dtype=torch.bfloat16)]),
     lambda number: torch.asarray(number, dtype=torch.complex128),

@@ -6,6 +6,8 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Bound, Deferred, Obj, Sym, TensorValue, Value
 from tracer.lowering import steps
@@ -71,6 +73,16 @@ def _default_repr(space: Space, value: Value) -> Value:
         return Deferred(space.step, slot, (value,), "Python reads the address of an object")
     source = source or space.gate.constant_input(value)
     return space.gate.derive(slot(source.real), f"{space.gate.constant(slot)}({space.gate.name(source)})")
+
+
+@method(torch.Size, "__repr__")
+def _size_repr(space: Space, size: Obj) -> Value:
+    sizes = tuple(map(space.force, space.contents(size)))
+    return Deferred(space.step, _format_size, sizes, None) if Sym in map(type, sizes) else DECLINED
+
+
+def _format_size(*sizes: int) -> str:
+    return repr(torch.Size(sizes))
 
 
 @rule(steps.concatenate)

@@ -9,13 +9,29 @@ import numpy
 import torch
 
 from tracer.heap import kinds
-from tracer.heap.values import TensorValue, Value
+from tracer.heap.values import Sym, TensorValue, Value
 from tracer.rules.tensors.operations import record
 from tracer.space.rulebook import DECLINED, rule
 from tracer.space.space import Space
 
 
-def _from_numpy_scalars(function: Any, space: Space, data: Value = None, /, *args: Value, **kwargs: Value) -> Value:
+def _from_data(function: Any, space: Space, /, *args: Value, **kwargs: Value) -> Value:
+    data = space.force(args[0] if args else kwargs.pop("obj" if function is torch.asarray else "data", None))
+    if len(args) > 1:
+        return DECLINED
+    items = [*map(space.force, space.contents(data))] if issubclass(space.type_of(data), (list, tuple)) else [data]
+    are_ints = all(space.type_of(item) is int for item in items)
+    if are_ints and Sym in map(type, items) and kwargs.keys() <= {"dtype", "device"}:
+        return space.call(torch.full, ((), data), kwargs) if type(data) is Sym else space.call(_stacked, items, kwargs)
+    return _from_numpy_scalars(function, space, data, kwargs)
+
+
+def _stacked(*numbers: int, **options: Any) -> torch.Tensor:
+    """`torch.tensor` would fix the value of a symbolic int, which `full` does not."""
+    return torch.stack([torch.full((), number, **options) for number in numbers])
+
+
+def _from_numpy_scalars(function: Any, space: Space, data: Value, kwargs: dict[str, Value]) -> Value:
     """A graph holds Python's numbers, so the dtype that NumPy's would have given must be spelled out."""
     samples: dict[object, Any] = {}  # a zero of each kind in the data
 
@@ -33,7 +49,7 @@ def _from_numpy_scalars(function: Any, space: Space, data: Value = None, /, *arg
         return value.item() if isinstance(value, numpy.generic) else value
 
     converted = plain(data)
-    if args or not any(isinstance(each, numpy.generic) for each in samples.values()):
+    if not any(isinstance(each, numpy.generic) for each in samples.values()):
         return DECLINED
     if space.force(kwargs.get("dtype")) is None:
         kwargs["dtype"] = space.native(torch.tensor, [*samples.values()], device="cpu").dtype
@@ -41,7 +57,7 @@ def _from_numpy_scalars(function: Any, space: Space, data: Value = None, /, *arg
 
 
 for _function in (torch.tensor, torch.as_tensor, torch.asarray):
-    rule(_function)(functools.partial(_from_numpy_scalars, _function))
+    rule(_function)(functools.partial(_from_data, _function))
 
 
 def _legacy_constructor(dtype: torch.dtype | None, space: Space, data: Value) -> Value:

@@ -40,8 +40,6 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
     """The result of an operation that is given such a float, or DECLINED."""
     factor = space.force(kwargs.get("alpha", kwargs.get("value")))
     scales = type(factor) is TensorValue or _is_changing_float(factor)
-    if name == "tensor" and type(space.force(args[0]) if args else None) is Sym and space.type_of(args[0]) is int:
-        return space.call(torch.full, ((), args[0]), kwargs)
     if name.startswith("_foreach_addc") and len(args) == 4 and type(space.force(args[3])) is TensorValue:
         return space.call(_for_each_by_tensor, (name.removeprefix("_foreach_"), *args), kwargs)
     if not scales and not any(_is_not_a_constant(space, each) for each in (*args, *kwargs.values())):
