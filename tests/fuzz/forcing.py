@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 from unittest import mock
 
+import torch._dynamo  # noqa: F401 - without which no snapshot is taken
+
 import tracer
 from tracer.guards import gate, printing, snapshots, watching
 from tracer.runtime import segments

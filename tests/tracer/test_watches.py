@@ -2,11 +2,14 @@
 
 import collections
 import gc
+import subprocess
+import sys
 import types
 import weakref
 
 import pytest
 import torch
+import torch._dynamo  # without which no snapshot is taken
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -181,3 +184,14 @@ def test_a_recompile_of_a_settled_model_names_its_cause(caplog):
     with caplog.at_level("INFO", "tracer.recompiles"), pytest.raises(TypeError):
         compiled(model, X)
     assert "['2'].__dict__['table']['a']" in caplog.text
+
+
+def test_later_calls_on_the_eager_backend_do_not_stop_to_import_dynamo():
+    code = """if True:
+        import sys, torch, tracer
+        model = tracer.compile(torch.nn.Sequential(*[torch.nn.Tanh() for _ in range(9)]), backend="eager")
+        for _ in range(5):
+            model(torch.ones(2))
+        print("torch._dynamo" in sys.modules)
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

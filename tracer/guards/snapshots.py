@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import gc
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple
@@ -18,6 +19,7 @@ import torch
 ATTRIBUTES: Final = object()
 _FIRST_WAIT = 2  # full checks before a snapshot is taken
 _CALLS_THAT_REPAY = 256  # taking one costs about what this many calls save
+_NEEDED_MODULE = "torch._dynamo.guards"  # which every fusing backend loads, and is not worth the seconds it takes
 
 _guards: Any = torch._C._dynamo.guards
 _watches: weakref.WeakSet[Watch] = weakref.WeakSet()
@@ -89,7 +91,7 @@ class Watch:
             self.forget()
         found = check_in_full(root)
         self._checks_left -= 1
-        if self._snapshot is None and self._checks_left <= 0:
+        if self._snapshot is None and self._checks_left <= 0 and _NEEDED_MODULE in sys.modules:
             self._take_snapshot(root)
         return [*map(found.__getitem__, self._order)]
 
