@@ -5,6 +5,7 @@ from tracer.rules.tensors import (  # noqa: F401
     constructors,
     control_flow,
     controls,
+    copying,
     fields,
     grouping,
     hooks,
@@ -13,4 +14,5 @@ from tracer.rules.tensors import (  # noqa: F401
     operations,
     state,
     transforms,
+    validation,
 )

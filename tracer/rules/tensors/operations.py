@@ -92,7 +92,7 @@ def operation(target: Any, name: str) -> rulebook.Rule:
     return lambda space, /, *args, **kwargs: record(space, target, name, args, kwargs)
 
 
-def _refuse(reason: str, hint: str) -> rulebook.Rule:
+def refusal(reason: str, hint: str) -> rulebook.Rule:
     def refuse(space: Space, /, *args: Value, **kwargs: Value) -> Value:
         raise Unsupported(reason, hint)
 
@@ -101,12 +101,12 @@ def _refuse(reason: str, hint: str) -> rulebook.Rule:
 
 def _rule_for_method(name: str) -> rulebook.Rule | None:
     if name in _READS_VALUES:
-        return _refuse(
+        return refusal(
             f"Python reads the values in a tensor, with `{name}`",
             "Keep the values in tensors: branch with torch.cond or torch.where, loop with torch.while_loop.",
         )
     if name in _CHANGES_STORAGE:
-        return _refuse(f"`{name}` changes what a tensor is", "Make a new tensor.")
+        return refusal(f"`{name}` changes what a tensor is", "Make a new tensor.")
     if name in ("__getitem__", "__setitem__"):
         return operation(getattr(operator, name), name.strip("_"))
     call = operation(None, name)
@@ -135,29 +135,6 @@ def _torch_operations(real: Any) -> rulebook.Rule | None:
     if issubclass(kind, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         return operation(real, real.__name__.partition(".")[0])
     return None
-
-
-@rule(TensorBase.__bool__)
-def _assume_valid(space: Space, tensor: Value) -> Value:
-    """Torch asks `_is_all_true`, and constraints ask anything, only to validate. If that fails, plain Python runs."""
-    tensor = space.force(tensor)
-    if type(tensor) is not TensorValue or tensor.source or tensor.meta.shape:
-        return DECLINED
-    is_constraint = space.frames[-1].scope.globals.get("__name__") == "torch.distributions.constraints"
-    if tensor.node.target is not torch._is_all_true and not (is_constraint and tensor.node.target == "all"):
-        return DECLINED
-    if tensor.meta.device.type != "cpu" or tensor.meta.is_unique:  # a failed assertion ruins a GPU's context
-        return DECLINED
-    record(space, torch._assert_async, "_assert_async", (tensor, "a validation failed"), {})
-    return True
-
-
-@function_rule("torch", "_assert")
-def _assert(space: Space, function: Value, condition: Value, message: Value) -> Value:
-    condition = space.force(condition)
-    if type(condition) is not TensorValue or space.graph.meta(condition).device.type != "cpu":
-        return DECLINED
-    return record(space, torch._assert_async, "_assert_async", (condition, "an assertion failed"), {})
 
 
 @rulebook.method(type(torch.FloatTensor), "__instancecheck__")
@@ -217,34 +194,14 @@ def _any_has_torch_function(space: Space, values: Value) -> Value:
 
 
 function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__", "Tensor.__contains__")(
-    _refuse("Python reads the values in a tensor", "Return the tensor, and read it outside.")
+    refusal("Python reads the values in a tensor", "Return the tensor, and read it outside.")
 )
 function_rule("torch._tensor", "Tensor.backward")(
-    _refuse("`backward` is called", "Return the loss and call `backward` outside, or use torch.func.grad.")
+    refusal("`backward` is called", "Return the loss and call `backward` outside, or use torch.func.grad.")
 )
 rule(*filter(None, [getattr(torch._C, "_is_fake_tensor", None)]))(
     lambda space, tensor: False if type(space.force(tensor)) is TensorValue else DECLINED
 )
-function_rule("torch._tensor", "Tensor.__reduce_ex__")(
-    _refuse("a tensor is pickled or copied shallowly", "Use `detach`.")
-)
-
-
-@function_rule("torch._tensor", "Tensor.__deepcopy__")
-def _deep_copy(space: Space, function: Value, tensor: Value, memo: Value) -> Value:
-    """A deep copy keeps attributes, gradients and shared memory, so only the plainest is a clone."""
-    tensor = space.force(tensor)
-    if type(tensor) is TensorValue and not space.graph.meta(tensor).requires_grad:
-        is_alone = tensor.base is None and not tensor.views and not space.length(space.attrs(tensor))
-        has_no_grad = tensor.source is None or space.force(space.member(tensor, "grad")) is None
-        if (
-            is_alone
-            and has_no_grad
-            and record(space, None, "is_contiguous", (tensor,), {})
-            and space.graph.inputs.expect_unshared(tensor)
-        ):
-            return record(space, None, "clone", (tensor,), {})
-    raise Unsupported("a tensor with a gradient, attributes or views is deep-copied", "Use `clone`.")
 
 
 @function_rule("torch._ops", "_Ops.__getattr__", "_OpNamespace.__getattr__", "OpOverloadPacket.__getattr__")
