@@ -7,7 +7,7 @@ import torch
 import tracer
 from tests.tracer.support import Graphs, outcome, whole
 
-SCALARS = [numpy.float64(1.5), numpy.float16(2), numpy.int32(3), numpy.uint8(1), numpy.bool_(True), numpy.complex64(1j)]
+SCALARS = [numpy.dtype(name).type(1) for name in "float64 float16 int32 uint8 uint32 bool complex64 complex128".split()]
 USES = [
     lambda number: torch.tensor(data=number),
     lambda number: torch.as_tensor([[number, 1], [True, number]]),
@@ -16,9 +16,13 @@ USES = [
     lambda number: torch.full((2,), number),
     lambda number: number * torch.ones(2, dtype=torch.int8),
     lambda number: torch.arange(4)[[number] * 4],
+    lambda number: torch.arange(4)[number],
+    lambda number: (x := torch.ones(2), x.__setitem__(0, number)),
+    lambda number: torch.ones(2).sum(0, keepdim=number),
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex", "ignore:indexing with dtype")
 @pytest.mark.parametrize("number", SCALARS, ids=repr)
 def test_a_numpy_scalar_gives_the_dtype_that_it_gives_in_plain_torch(number):
     for use in USES:

@@ -57,9 +57,13 @@ def _spelling(target: Any, name: str) -> tuple[str, Any]:
     return ("call_method", name) if target is None else ("call_function", target)
 
 
-def _acts_as_python_number(kind: type, is_indexing: bool) -> bool:
-    """Torch takes NumPy's bools and complex numbers for floats, and in an index its bytes for a mask."""
-    return issubclass(kind, (numpy.signedinteger, numpy.float64) if is_indexing else (numpy.integer, numpy.floating))
+def _as_torch_reads(scalar: Any, is_indexing: bool) -> Any:
+    """A scalar of NumPy's as the Python number that torch takes it for, or None if there is none."""
+    if is_indexing and (type(scalar) is numpy.uint8 or not isinstance(scalar, (numpy.integer, float, complex))):
+        return None  # a mask, or an error
+    if isinstance(scalar, numpy.bool_):
+        return float(scalar)
+    return scalar.item() if isinstance(scalar, (numpy.integer, numpy.floating, complex)) else None
 
 
 class _Operands:
@@ -96,8 +100,10 @@ class _Operands:
             return sequence([self.convert(item) for item in items])
         if issubclass(kind, enum.Enum) and issubclass(kind, (int, float, str)):
             return self.convert(value._value_)
-        if _acts_as_python_number(kind, is_indexing=self.key[0] in (operator.getitem, operator.setitem)):
-            return self.convert(value.item())
+        if issubclass(kind, numpy.generic):
+            number = _as_torch_reads(value, is_indexing=self.key[0] in (operator.getitem, operator.setitem))
+            if type(number) in (int, float, complex):
+                return self.convert(number)
         if kind is Obj and kinds.native_base(value.cls) in (int, float):
             return self.convert(recorder.heap.contents(value))
         if kind is type(torch.FloatTensor):
