@@ -111,11 +111,28 @@ def test_past_the_limit_fullgraph_raises(config):
     assert compiled(torch.zeros(1), "a") == 2
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_vmap_over_a_symbolic_batch_is_fused(backend, config):
+    config.max_recompiles = 2
+    function = torch.vmap(torch.func.grad(lambda weight, x: (weight @ x).square().sum()), (None, 0))
+    compiled, weight = whole(function, backend), torch.randn(2, 2)
+    for rows in (3, 4, 7):
+        x = torch.randn(rows, 2)
+        torch.testing.assert_close(compiled(weight, x), function(weight, x))
+
+
+def test_a_cached_function_of_a_size_sees_the_modes_around_its_call():
+    is_recording = functools.cache(lambda size: torch.is_grad_enabled())
+    compiled = whole(torch.no_grad()(lambda x: is_recording(len(x))))
+    assert not any(compiled(torch.ones(size)) for size in (2, 3, 4, 5))
+
+
 @pytest.mark.parametrize(
     "function",
     [
         torch.nn.LSTMCell(4, 4),
         lambda x: x.max(0),
+        lambda x: torch.vmap(torch.func.grad(lambda row: row.sin().sum()))(x),
         lambda x: torch.tensor(x.shape) * torch.as_tensor([len(x), 2], dtype=torch.float64) + torch.tensor(len(x)),
         lambda x: torch._assert(x.dim() == 2, f"got {x.shape} and {tuple(x.shape)}") or x + 1,
         lambda x: einops.rearrange(x, "b (h d) -> (b h) d", h=2),

@@ -1,12 +1,14 @@
 """Programs whose answer a backend could change by fusing the graph for autograd."""
 
 import functools
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 
 import tracer
+from tracer.runtime import shielding
 
 
 def leaf():
@@ -149,9 +151,87 @@ def list_on_ctx_changed_before_backward(jit):
     return x.grad
 
 
+def statistic_updated_after_use(jit):
+    def f(weight, variance):
+        scaled = weight / (variance + 1).sqrt()
+        variance.add_(7)
+        return (scaled * variance.log()).sum()
+
+    weight, variance, compiled = leaf(), torch.ones(3), jit(f, fullgraph=True)
+    for _ in range(2):
+        compiled(weight, variance).backward()
+    return weight.grad, variance
+
+
+def queue_overwritten_after_use(jit):
+    def f(query, queue):
+        loss = (query @ queue.clone()).sum()
+        queue[:, 0] = query.detach()
+        return loss, queue[0]
+
+    query, queue = leaf(), torch.randn(3, 2)
+    loss, row = jit(f)(query, queue)
+    loss.backward()
+    return query.grad, row.add_(1), queue
+
+
+def parameter_decayed_after_use(jit):
+    def f(x, weight):
+        loss = (x * weight.clone()).sum()
+        weight.data.mul_(0.5)
+        return loss
+
+    x, weight = leaf(), nn.Parameter(torch.randn(3))
+    jit(f)(x, weight).backward()
+    return x.grad, weight.grad, weight
+
+
+def data_replaced_after_use(jit):
+    def f(x, codebook):
+        distances = x * codebook.view(1, 3)
+        codebook.data = codebook * 2
+        return distances.sum()
+
+    x, codebook = leaf(), torch.randn(3)
+    jit(f)(x, codebook).backward()
+    return x.grad, codebook
+
+
+def index_advanced_before_backward(jit):
+    x, step, compiled, loss = leaf(), torch.tensor(0), jit(lambda x, step: x[step] * 2), 0
+    for _ in range(2):
+        loss = loss + compiled(x, step)
+        step += 1
+    return torch.autograd.grad(loss, x)
+
+
+def tensor_listed_twice(jit):
+    x = torch.ones(2)
+    jit(lambda a, b: torch._foreach_mul_([a, b], 2.0))(x, x)
+    return x
+
+
+def region_without_autocast(jit):
+    def f(x, weight):
+        with torch.autocast("cpu", enabled=False):
+            return x @ weight
+
+    x = leaf()
+    with torch.autocast("cpu"):
+        y = jit(f)(x, torch.randn(3, 3))
+    return torch.autograd.grad(y.sum(), x)
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        statistic_updated_after_use,
+        queue_overwritten_after_use,
+        parameter_decayed_after_use,
+        data_replaced_after_use,
+        index_advanced_before_backward,
+        tensor_listed_twice,
+        region_without_autocast,
         write_to_overlapping_inputs_of_changing_size,
         list_on_ctx_changed_before_backward,
         hook_registered_after_a_break,
@@ -172,3 +252,20 @@ def test_agrees_with_plain_torch(program):
     torch.manual_seed(0)
     got = program(functools.partial(tracer.compile, backend="aot_eager"))
     torch.testing.assert_close(got, want)
+
+
+def test_a_layer_that_updates_a_buffer_may_run_twice_on_inductor():
+    def run(jit):
+        torch.manual_seed(0)
+        layer, x = nn.utils.spectral_norm(nn.Linear(3, 3)), torch.ones(1, 3)
+        jit(lambda x: layer(x) - layer(x * 2))(x).sum().backward()
+        return layer.weight_orig.grad, layer.state_dict()
+
+    torch.testing.assert_close(run(tracer.compile), run(lambda function: function))
+
+
+def test_batch_norm_s_statistics_are_not_copied():
+    layer = nn.BatchNorm1d(3)
+    with mock.patch.object(shielding, "shield") as shield:
+        tracer.compile(layer, backend="aot_eager", fullgraph=True)(torch.randn(4, 3))
+    assert layer.num_batches_tracked == 1 and not shield.called

@@ -29,10 +29,20 @@ def test_a_numpy_scalar_gives_the_dtype_that_it_gives_in_plain_torch(number):
         assert repr(outcome(tracer.compile(use, backend="eager"), number)) == repr(outcome(use, number))
 
 
+def test_numpy_s_nan_matches_itself():
+    assert whole(torch.mul)(torch.ones(()), numpy.float64("nan")).isnan()
+
+
+def test_a_tensor_is_already_a_tensor():
+    x = torch.ones(2)
+    same, stacked = whole(lambda x, y: (torch.as_tensor(x), torch.tensor([y, numpy.float64(1)])))(x, torch.ones(()))
+    assert same is x and stacked.dtype is torch.float64
+
+
 def test_a_numpy_float_that_changes_is_symbolic_and_stays_numpy_s():
     def function(x, rate):
         scaled = 1 - rate * numpy.float64(0.5)
-        return x * scaled, rate - x, torch.tensor(rate), scaled, rate > 2, 1 / (rate * 0 + 4)
+        return x * scaled, rate - x, torch.tensor(rate), scaled, rate > 2, 1 / (rate * 0 + 4), numpy.cos(rate)
 
     graphs, x = Graphs(), torch.ones(2)
     compiled = whole(function, graphs)
@@ -47,6 +57,7 @@ def test_a_numpy_float_that_changes_is_symbolic_and_stays_numpy_s():
         lambda x, bound: x.clamp(0, bound),
         lambda x, bound: torch.clip(x, min=-bound, max=bound),
         lambda x, bound: x.clamp_min(bound),
+        lambda x, bound: torch.vmap(lambda item: item.clamp(-bound, bound))(x),
         lambda x, bound: x.clamp(max=bound),
     ],
 )
@@ -64,6 +75,9 @@ def test_a_changing_bound_gives_the_same_gradient_at_the_bound(clamp):
     "function",
     [
         lambda number: torch.tensor(number, dtype=torch.int8),
+        lambda number: torch.scalar_tensor(number),
+        lambda number: torch.tensor([number, 1 - number]),
+        lambda number: torch.where(torch.tensor([True, False]), number, 0.0),
         lambda number: torch.full(size=(2,), fill_value=number),
         lambda number: torch.ones(2).masked_fill(torch.ones(2, dtype=torch.bool), number),
         lambda number: torch._foreach_mul([torch.ones(1), WEIGHT], number)[0].requires_grad,

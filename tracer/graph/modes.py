@@ -86,6 +86,7 @@ class Modes:
         self.wraps_tensors = False
         self.device: torch.device | None = None
         self.has_outer_dual_level = forward_ad._current_level >= 0
+        self.reads = 0
         self._is_guarded = False
 
     def expect_same_state(self) -> None:
@@ -115,6 +116,7 @@ class Modes:
     def read(self, getter: Callable[..., Any], *args: Any) -> Any:
         """What a getter says now. If the capture has not decided that, it becomes a fact."""
         self.expect_same_state()
+        self.reads += 1
         answer, constant = getter(*args), self._gate.constant
         is_ours = any(SWITCHES[switch[0]] is getter for switch in self.initial)
         if (

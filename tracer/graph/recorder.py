@@ -63,7 +63,7 @@ def _as_torch_reads(scalar: Any, is_indexing: bool) -> Any:
         return None  # a mask, or an error
     if isinstance(scalar, numpy.bool_):
         return float(scalar)
-    return scalar.item() if isinstance(scalar, (numpy.integer, numpy.floating, complex)) else None
+    return scalar.item() if isinstance(scalar, (numpy.integer, numpy.floating, numpy.complex128)) else None
 
 
 class _Operands:
@@ -141,6 +141,8 @@ class Recorder:
         self.is_unfused = False  # whether it must run operation by operation, whatever the backend
         self.random_nodes: list[fx.Node] = []
         self.copies_of_views: set[TensorValue] = set()  # which may not leave the graph
+        self.views: dict[fx.Node, list[fx.Node]] = {}  # of each tensor that owns its memory
+        self.writes: set[tuple[fx.Node, fx.Node]] = set()  # each operation in place, with what it writes to
         self.last_write = 0  # the step of the last operation in place
         self.regions = {self.main.graph: self.main}
         self._keeps_autograd = False
@@ -196,6 +198,7 @@ class Recorder:
         self.metas[node] = meta
         if base is not None:
             tensor.base = base.base or base
+            self.views.setdefault(tensor.base.node, []).append(node)
             if node.name.startswith(("detach", "data")):
                 return tensor
             tensor.viewed = viewed = base.viewed or base
@@ -292,6 +295,7 @@ class Recorder:
         self.can_fail |= seen.can_fail
         self.inputs.note_operation(tensors, predicted, name in _OVERWRITES)
         for position, meta in predicted.written.items():
+            self.writes.add((node, tensors[position].node))
             self._update(tensors[position], meta)
         return self._build(result, node, tensors)
 
@@ -333,6 +337,8 @@ class Recorder:
         return predicted
 
     def _check_writes(self, predicted: Prediction, tensors: list[TensorValue]) -> None:
+        if len({tensors[position] for position in predicted.written}) < len(predicted.written):
+            self.is_unfused = True  # a fused `foreach` would update a repeated tensor once
         for position in predicted.written:
             base = tensors[position].base or tensors[position]
             self.heap.check_barrier(base)

@@ -156,7 +156,8 @@ class Outside:
         elif kind is float:
             source.expect(HOLE, "==", constant(real, key=real.hex()))
         else:
-            source.expect(HOLE, "==", constant(real, key=(kind, real) if kind is torch.device else None))
+            if real == real:  # NumPy has NaNs too
+                source.expect(HOLE, "==", constant(real, key=(kind, real) if kind is torch.device else None))
             if kind not in kinds.EQUATABLE:
                 source.expect(f"repr({HOLE})", "==", repr(repr(real)))
 

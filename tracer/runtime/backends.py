@@ -20,7 +20,7 @@ from tracer.graph.fakes import make_fake
 from tracer.graph.modes import default_devices, recover
 from tracer.graph.recorder import Recorder, TracingBackend
 from tracer.graph.symbols import hint
-from tracer.runtime import collector
+from tracer.runtime import collector, shielding
 
 Compiler = Callable[..., Callable[..., Any]]
 
@@ -77,8 +77,12 @@ class Backend:
         A recapture for Python's sake often finds the same graph, which is then not compiled again.
         """
         weakref.finalize(module, _forget_source, type(module))
-        if graph.is_unfused and self.traces:
+        exposed = shielding.exposed_inputs(graph) if self.traces else []
+        if (graph.is_unfused and self.traces) or (exposed and not shielding.can_shield(graph, exposed)):
             return _forward_of(module)
+        if exposed:
+            positions = shielding.shield(graph, exposed)
+            return functools.partial(shielding.run_shielded, self._compile(module, graph), positions)
         if graph.symbols.inputs or graph.main.submodules or graph.inputs.written:
             return self._compile(module, graph)
         inputs = [graph.metas[argument.node] for argument in graph.inputs.arguments]
@@ -127,6 +131,8 @@ class Backend:
         if not self.traces and not graph.symbols.inputs:
             with collector.resumed():
                 return self._compiler(module, examples)
+        from torch._functorch import config as functorch_config
+
         shape_env = graph.symbols.shape_env
         shape_env.settings = dataclasses.replace(shape_env.settings, allow_scalar_outputs=True)  # for a loop's backward
         mode = FakeTensorMode(shape_env=shape_env, static_shapes=True)
@@ -138,7 +144,8 @@ class Backend:
                 mode.fake_tensor_converter.set_tensor_memo(example, fakes[-1])
             elif meta is not None:
                 fakes.append(mode.from_tensor(example, static_shapes=True))
-        with tracing(TracingContext(mode)), collector.resumed():
+        # By default the backward pass would be traced under this call's autocast, where plain torch has none.
+        with tracing(TracingContext(mode)), functorch_config.patch(backward_pass_autocast="off"), collector.resumed():
             return self._compiler(module, examples)
 
 

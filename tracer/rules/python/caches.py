@@ -128,15 +128,18 @@ def _begin_attempt(space: Space, wrapper: Value) -> None:
     if space.attempt is not None:
         raise Unsupported("cached functions are nested")
     space.attempt = space.real_object(wrapper)
-    space.notes[_follow_symbols] = (space.barrier, space.reads)
+    space.notes[_follow_symbols] = (space.barrier, space.reads, space.graph.modes.reads)
 
 
 @intrinsic
 def _call_in_guard(space: Space, wrapper: Value, args: Value, rehearsed: Value) -> Value:
     _check_rehearsal(space)
-    if space.graph.operations > space.notes[_rehearse][0] or space.notes[_follow_symbols][1] is not None:
-        raise Unsupported("a cached function makes tensors")
-    space.barrier, space.reads = space.notes[_follow_symbols]
+    barrier, outer_reads, mode_reads = space.notes[_follow_symbols]
+    graph = space.graph
+    is_modal = graph.modes.reads > mode_reads or graph.modes.device is not None  # the guard has the caller's modes
+    if graph.operations > space.notes[_rehearse][0] or is_modal or outer_reads is not None:
+        raise Unsupported("a cached function makes tensors or reads torch's modes")
+    space.barrier, space.reads = barrier, None
     wrapper, (reals, text) = space.real_object(wrapper), _spelled(space, args)
     result = space.gate.derive(space.native(wrapper, *reals), f"{space.gate.constant(wrapper)}(*{text})")
     _tie(space, result, rehearsed)

@@ -11,6 +11,7 @@ import sys
 import types
 from typing import Any
 
+import numpy
 import torch
 
 from tracer.heap import kinds
@@ -40,14 +41,14 @@ _COMPARISONS = frozenset(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt"
 
 
 def _fold_function(function: Any) -> rulebook.Rule:
+    is_arithmetic = (
+        function is divmod or isinstance(function, numpy.ufunc) or getattr(function, "__module__", "") == "math"
+    )
+
     def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
         operands = [space.force(arg) for arg in args]
         is_numeric = numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs
-        if (
-            is_numeric
-            and Sym in map(type, operands)
-            and (function is divmod or getattr(function, "__module__", "") == "math")
-        ):
+        if is_numeric and Sym in map(type, operands) and is_arithmetic:
             return numbers.compute(space, function, operands)
         return space.fold(function, [_unwrapped(space, each) for each in operands], kwargs)
 

@@ -17,17 +17,19 @@ from tracer.space.space import Space
 
 def _from_data(function: Any, space: Space, /, *args: Value, **kwargs: Value) -> Value:
     data = space.force(args[0] if args else kwargs.pop("obj" if function is torch.asarray else "data", None))
-    if len(args) > 1:
+    if len(args) > 1 or type(data) is TensorValue:
         return DECLINED
-    items = [*map(space.force, space.contents(data))] if issubclass(space.type_of(data), (list, tuple)) else [data]
-    are_ints = all(space.type_of(item) is int for item in items)
-    if are_ints and Sym in map(type, items) and kwargs.keys() <= {"dtype", "device"}:
-        return space.call(torch.full, ((), data), kwargs) if type(data) is Sym else space.call(_stacked, items, kwargs)
+    items = [*map(space.force, space.contents(data))] if issubclass(space.type_of(data), (list, tuple)) else []
+    if kwargs.keys() <= {"dtype", "device"}:
+        if type(data) is Sym and space.type_of(data) is int:
+            return space.call(torch.full, ((), data), kwargs)
+        if Sym in map(type, items) and {*map(space.type_of, items)} in ({int}, {float}):
+            return space.call(_stacked, items, kwargs)
     return _from_numpy_scalars(function, space, data, kwargs)
 
 
-def _stacked(*numbers: int, **options: Any) -> torch.Tensor:
-    """`torch.tensor` would fix the value of a symbolic int, which `full` does not."""
+def _stacked(*numbers: float, **options: Any) -> torch.Tensor:
+    """`torch.tensor` would fix the value of a symbolic number, which `full` does not."""
     return torch.stack([torch.full((), number, **options) for number in numbers])
 
 
@@ -41,7 +43,8 @@ def _from_numpy_scalars(function: Any, space: Space, data: Value, kwargs: dict[s
         if issubclass(cls, (list, tuple)):
             return space.new(list, [*map(plain, space.contents(value))])
         if type(value) is TensorValue:
-            samples[space.graph.meta(value).dtype] = torch.zeros((), dtype=value.meta.dtype, device="cpu")
+            dtype = space.graph.meta(value).dtype
+            samples[dtype] = torch.zeros((), dtype=dtype, device="cpu")
         elif issubclass(cls, (numpy.number, numpy.bool_)):
             samples[cls] = cls(0)
         elif issubclass(cls, (int, float, complex)):

@@ -10,6 +10,7 @@ import torch
 
 from tracer.errors import Recapture, Unsupported
 from tracer.graph.fakes import Meta
+from tracer.graph.recorder import Recorder
 from tracer.heap.values import MISSING, OUTSIDE, TensorValue, Value
 from tracer.rules.tensors.operations import TensorBase, record
 from tracer.space import rulebook
@@ -94,12 +95,14 @@ def _store_data(space: Space, tensor: TensorValue, name: str, value: Value) -> N
     if any(user in graph.metas and graph.metas[user].requires_grad for user in users):
         raise Unsupported("`data` is set while a backward pass may still need the old one")
     space.add_effect(setattr, tensor, name, record(space, None, "detach", (value,), {}))
-    space.before_commit.append(functools.partial(_check_unused_since, space.step, users, len(users)))
+    space.before_commit.append(functools.partial(_check_unused_since, space.step, graph, users, len(users)))
 
 
-def _check_unused_since(step: int, users: Sized, count: int) -> None:
+def _check_unused_since(step: int, graph: Recorder, users: Sized, count: int) -> None:
     if len(users) > count:
         raise Recapture(step, Unsupported("a tensor is used after its `data` is set", "Use `copy_`."))
+    # A fused backward pass may recompute from the tensor, and would then read the new data.
+    graph.is_unfused |= any(meta.requires_grad for node, meta in graph.metas.items() if node.op != "placeholder")
 
 
 @_field(rulebook.SETTERS, "requires_grad")

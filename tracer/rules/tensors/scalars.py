@@ -56,19 +56,23 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
         if base in ("addcmul", "addcdiv") and len(args) == 3:
             return space.call(_with_value, (name.endswith("_"), base == "addcdiv", *args, factor))
     if (
-        base in ("tensor", "as_tensor", "scalar_tensor")
+        base in ("tensor", "as_tensor")
         and args
         and _is_changing_float(args[0])
         and set(kwargs) <= {"dtype", "device"}
         and getattr(space.force(kwargs.get("dtype")), "is_floating_point", True)
     ):
         return space.call(_as_tensor, (space.graph.number_as_tensor(args[0], torch.float64),), kwargs)
+    if base == "scalar_tensor" and len(args) == 1 and _is_changing_float(args[0]):
+        return space.call(torch.full, ((), *args), kwargs)
     if base in ("full", "full_like", "new_full") and args and _is_changing_float(args[-1]):
         return space.call(_filled, (original, *args), kwargs)
     if base in ("full", "full_like", "new_full") and "fill_value" in kwargs:
         others = {key: value for key, value in kwargs.items() if key != "fill_value"}
         size = [others.pop("size")] if "size" in others else []
         return space.call(original, (*args, *size, kwargs["fill_value"]), others) if args or size else DECLINED
+    if target is torch.where and len(args) == 3 and all(space.type_of(arg) is float for arg in args[1:]):
+        return space.call(_where_of_numbers, args, kwargs)
     tensors = [arg for arg in args[base == "where" :] if type(arg) is TensorValue]
     tensor = tensors[0] if base == "where" and tensors else args[0] if args else None
     if type(tensor) is not TensorValue:
@@ -83,10 +87,6 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
     is_checked = base in _TAKES_TENSOR_OF_SAME_DTYPE and dtype is torch.float32
     if is_checked and any(numbers.compute(space, _overflows_float32, (each,)) for each in floats):
         return DECLINED
-    if base in _CLAMPS and (meta.is_unique or (meta.requires_grad and torch.is_grad_enabled())):
-        is_simple = len(tensors) == 1 and kwargs.keys() <= {"min", "max"} and not name.endswith("_")
-        is_simple &= TensorValue not in map(type, map(space.force, kwargs.values()))
-        return space.call(_clamp, (original, *args), kwargs) if is_simple else DECLINED
 
     def convert(value: Value) -> Value:
         value = space.force(value)
@@ -95,7 +95,13 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
             return space.call(torch.scalar_tensor, (value,), {"dtype": dtype})
         return space.graph.number_as_tensor(value, dtype) if _is_changing_float(value) else value
 
-    return space.call(original, [*map(convert, args)], {key: convert(value) for key, value in kwargs.items()})
+    function, operands = original, [*map(convert, args)]
+    if base in _CLAMPS and (meta.is_unique or (meta.requires_grad and torch.is_grad_enabled())):
+        bounds = [*args[1:], *map(space.force, kwargs.values())]
+        if TensorValue in map(type, bounds) or not kwargs.keys() <= {"min", "max"} or name.endswith("_"):
+            return DECLINED
+        function, operands = _clamp, [original, *operands]
+    return space.call(function, operands, {key: convert(value) for key, value in kwargs.items()})
 
 
 def _overflows_float32(number: float) -> bool:
@@ -113,7 +119,7 @@ def _have_separate_gradients(space: Space, args: list[Value]) -> bool:
 
 def _can_scale(space: Space, args: list[Value], factor: Value) -> bool:
     """Whether the factor can be multiplied in beforehand. If not, torch's own checks must see it."""
-    if type(factor) is TensorValue and space.graph.meta(factor).shape:
+    if type(factor) is TensorValue and (space.graph.meta(factor).shape or factor.meta.requires_grad):
         return False
     # Kernels differ in how they round a number for 16-bit tensors, so only those can say.
     dtypes = (torch.float32, torch.float64, *((torch.float16, torch.bfloat16) if type(factor) is TensorValue else ()))
@@ -136,6 +142,8 @@ def _dtype_for(name: str, dtype: torch.dtype, rank: int) -> torch.dtype | None:
 
 def _for_each(name: str, tensors: Sequence[torch.Tensor], /, *args: Any, **kwargs: Any) -> Any:
     results = []
+    if any(len(arg) != len(tensors) for arg in args if isinstance(arg, (list, tuple))):
+        untraceable("the lists of a `foreach` operation differ in length")
     for position, tensor in enumerate(tensors):
         operands = [arg[position] if isinstance(arg, (list, tuple)) else arg for arg in args]
         if name.startswith("addc") and len(operands) == 3:
@@ -186,6 +194,10 @@ def _with_value(in_place: bool, divides: bool, tensor: Any, first: Any, second: 
     if in_place:
         return tensor.add_(term)
     return (tensor + term).to(torch.promote_types(torch.result_type(tensor, first), torch.result_type(tensor, second)))
+
+
+def _where_of_numbers(condition: torch.Tensor, first: float, second: float) -> torch.Tensor:
+    return torch.where(condition, torch.full((), first, device=condition.device), second)
 
 
 def _as_tensor(number: torch.Tensor, dtype: Any = None, device: Any = None) -> torch.Tensor:

@@ -11,7 +11,7 @@ from torch.autograd import grad_mode
 
 from tracer.errors import Unsupported
 from tracer.graph.modes import Level
-from tracer.heap.values import Obj, TensorValue, Value
+from tracer.heap.values import Obj, Sym, TensorValue, Value
 from tracer.rules.ambient.probes import probe
 from tracer.rules.tensors.operations import operation, record
 from tracer.space.rulebook import DECLINED, function_rule, rule
@@ -26,8 +26,10 @@ def _open(
     """Enter a level for real and in the graph. Gives what `enter` returned, and its node."""
     graph = space.graph
     graph.modes.expect_same_state()
-    reals = space.real_object(args)
-    node = graph.emit("call_function", enter, reals, None, enter.__name__)
+    forced = [*map(space.force, args)]
+    reals = [graph.symbols.symint(each) if type(each) is Sym else space.real_object(each) for each in forced]
+    operands = tuple([graph.size_node(each.node.expr) if type(each) is torch.SymInt else each for each in reals])
+    node = graph.emit("call_function", enter, operands, None, enter.__name__)
     entered = space.native(enter, *reals)
     graph.modes.open(Level(space.step, functools.partial(leave, entered), wraps))
     return entered, node
