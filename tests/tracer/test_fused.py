@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import tracer
 from tracer.runtime import shielding
@@ -186,6 +187,72 @@ def parameter_decayed_after_use(jit):
     return x.grad, weight.grad, weight
 
 
+def parameter_written_after_a_break(jit):
+    def f(x, weight):
+        with torch.no_grad():
+            weight.div_(weight.abs().max().item())
+        return (x * weight).sum()
+
+    x, weight = leaf(), nn.Parameter(torch.randn(3))
+    jit(f)(x, weight).backward()
+    return x.grad, weight.grad
+
+
+def gradient_leaves_through_an_input(jit):
+    def f(total, count, weight):
+        total.add_(count * 2 * weight)
+        count.add_(1)
+
+    total, weight = torch.zeros(3), leaf()
+    jit(f)(total, torch.ones(3), weight)
+    return torch.autograd.grad(total.sum(), weight)
+
+
+def activation_written_without_grad(jit):
+    def f(hidden, weight):
+        y = hidden * 2 * weight
+        with torch.no_grad():
+            hidden.add_(1)
+        return y.sum()
+
+    weight = leaf()
+    return torch.autograd.grad(jit(f)(leaf() * 1, weight), weight)
+
+
+def view_of_a_written_input_from_a_checkpoint(jit):
+    def f(count, weight):
+        y = count * 2 * weight
+        count.add_(1)
+        return y, checkpoint(lambda each: each[1:], count, use_reentrant=False)
+
+    count = torch.ones(3)
+    return jit(f)(count, leaf()), count.zero_()
+
+
+def custom_bwd_under_autocast(jit):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cpu")
+        def forward(ctx, a, b):
+            ctx.save_for_backward(b)
+            return a @ b
+
+        @staticmethod
+        @torch.amp.custom_bwd(device_type="cpu")
+        def backward(ctx, grad):
+            return grad @ ctx.saved_tensors[0].t(), None
+
+    def f(a, b):
+        return Product.apply(a, b)
+
+    a, b, autocast = torch.randn(2, 3, requires_grad=True), torch.randn(3, 2), torch.autocast("cpu")
+    return [torch.autograd.grad(each(a, b).sum(), a) for each in (autocast(jit(f)), jit(autocast(f)))]
+
+
+def vmap_in_cond(jit):
+    return jit(lambda x: torch.cond(x.sum() > 0, torch.vmap(torch.sin), torch.vmap(torch.cos), (x,)))(torch.ones(3, 2))
+
+
 def data_replaced_after_use(jit):
     def f(x, codebook):
         distances = x * codebook.view(1, 3)
@@ -228,6 +295,12 @@ def region_without_autocast(jit):
         statistic_updated_after_use,
         queue_overwritten_after_use,
         parameter_decayed_after_use,
+        parameter_written_after_a_break,
+        gradient_leaves_through_an_input,
+        activation_written_without_grad,
+        view_of_a_written_input_from_a_checkpoint,
+        custom_bwd_under_autocast,
+        vmap_in_cond,
         data_replaced_after_use,
         index_advanced_before_backward,
         tensor_listed_twice,

@@ -138,7 +138,8 @@ class Fakes:
     def meta_of_result(self, fake: torch.Tensor, is_unique: bool) -> Meta:
         if not is_unique and is_ordinary(fake):
             return self.meta(fake, tuple(fake.shape), fake.stride())
-        meta = Meta(fake.dtype, fake.device, fake.requires_grad, tuple(fake.shape), ())
+        stride = fake.stride() if is_ordinary(fake) else ()
+        meta = Meta(fake.dtype, fake.device, fake.requires_grad, tuple(fake.shape), stride)
         if isinstance(fake, FakeTensor):
             fake.constant = None
         meta.fakes, meta.is_unique = [fake], True

@@ -31,6 +31,7 @@ class GraphInputs:
         self.arguments: list[Argument] = []
         self.at_risk: dict[TensorValue, None] = {}  # written before an op that data can fail
         self.written: dict[TensorValue, bool] = {}  # and whether writing again is harmless
+        self.with_new_history: set[TensorValue] = set()  # those of them whose writes autograd records
         self.bare: dict[Input, None] = {}  # tensors that must have no attributes of their own
         self.is_beyond_undoing = False  # whether an op can fail after a write that no copy undoes
         self._has_changed_more_than_data = False
@@ -119,6 +120,8 @@ class GraphInputs:
             if base.source is not None and (predicted.seen.written or operands[position] is base):
                 before, after = operands[position].meta, predicted.written[position]
                 has_history = after.requires_grad and torch.is_grad_enabled()
+                if has_history:
+                    self.with_new_history.add(base)
                 is_reshaped = operands[position] is base and (before.shape, before.stride) != (
                     after.shape,
                     after.stride,

@@ -1,7 +1,8 @@
 """Keeps a fused backward pass from reading an input that its forward pass has overwritten.
 
 A backend may save an input and recompute from it, although the graph goes on to write to it, as a running
-statistic or a queue of negatives is written. Such a graph is given a copy that it never changes.
+statistic or a queue of negatives is written. Such a graph is given a copy that it never changes,
+or where that would show or cost too much, it is not fused.
 """
 
 from __future__ import annotations
@@ -15,20 +16,28 @@ from torch import fx
 from tracer.graph.recorder import Recorder
 from tracer.heap.values import TensorValue
 
+_MOST_BYTES_TO_COPY = 1 << 25
+
 
 def exposed_inputs(graph: Recorder) -> list[TensorValue]:
-    """The written inputs whose values may reach a backward pass. Backends protect those that autograd sees written."""
-    if not graph.inputs.written or not any(_requires_grad(graph, node) for node in _output(graph).all_input_nodes):
-        return []
-    return [each for each in graph.inputs.written if _keeps_its_history(each) and _is_read(graph, each.node)]
+    """The written inputs whose values may reach a backward pass. Backends protect those that gain a history."""
+    inputs = graph.inputs
+    unseen = [each for each in inputs.written if each not in inputs.with_new_history]
+    if unseen and (inputs.with_new_history or any(_requires_grad(graph, n) for n in _output(graph).all_input_nodes)):
+        return [each for each in unseen if _is_read(graph, each.node)]
+    return []
 
 
 def can_shield(graph: Recorder, tensors: list[TensorValue]) -> bool:
-    """Whether nothing could tell the copies from the inputs."""
+    """Whether the copies are small, and nothing could tell them from the inputs."""
     aliases = {alias for tensor in tensors for alias in _aliases(graph, tensor.node)}
+    users = {user for alias in aliases for user in alias.users}
+    reals = [tensor.source.real for tensor in tensors if tensor.source]
     return (
-        aliases.isdisjoint(_output(graph).all_input_nodes)
-        and all(each.meta is graph.metas[each.node] and _real(each).is_contiguous() for each in tensors)
+        not any(user.op == "output" or user.name.startswith("as_strided") for user in users)
+        and all(tensor.meta is graph.metas[tensor.node] for tensor in tensors)
+        and all(real.is_contiguous() and not real.requires_grad for real in reals)
+        and sum(real.nbytes for real in reals) <= _MOST_BYTES_TO_COPY
         and not graph.inputs.writes_to_shared_memory()
     )
 
@@ -44,9 +53,7 @@ def shield(graph: Recorder, tensors: list[TensorValue]) -> list[int]:
         graph.metas[clone] = graph.metas[node]
         for user in users:
             user.replace_input_with(node, clone)
-        result = graph.main.call(torch.detach, clone)
-        output.prepend(result)
-        output.args = ((*output.args[0], result),)  # type: ignore[misc]
+        output.args = ((*output.args[0], clone),)  # type: ignore[misc]
     positions = {argument.node: position for position, argument in enumerate(graph.inputs.arguments)}
     return [positions[tensor.node] for tensor in tensors]
 
@@ -56,18 +63,8 @@ def run_shielded(run: Callable[..., Any], positions: list[int], *args: Any) -> A
     for position in positions:
         given[position] = args[position].clone()
     results = run(*given)
-    targets = [each.data if each.requires_grad else each for each in map(args.__getitem__, positions)]
-    torch._foreach_copy_(targets, results[-len(positions) :])
+    torch._foreach_copy_([args[position] for position in positions], results[-len(positions) :])
     return results[: -len(positions)]
-
-
-def _real(tensor: TensorValue) -> torch.Tensor:
-    assert tensor.source is not None
-    return tensor.source.real  # type: ignore[no-any-return]
-
-
-def _keeps_its_history(tensor: TensorValue) -> bool:
-    return not tensor.meta.requires_grad or (_real(tensor).requires_grad and _real(tensor).is_leaf)
 
 
 def _output(graph: Recorder) -> fx.Node:

@@ -170,6 +170,9 @@ def _attacher(
 
 
 def _traced_backward(module: Any, is_tensor: list[bool], has_grad: tuple[bool, ...]) -> Callable[..., Any]:
+    for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):  # under which it has been traced
+        module = torch.autocast(device, torch.get_autocast_dtype(device))(module)
+
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         given = [grad for grad, keep in zip(grads, is_tensor, strict=True) if keep]
         results = iter(
