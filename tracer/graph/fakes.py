@@ -9,7 +9,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from tracer.graph.observations import Observations
-from tracer.graph.symbols import Symbols, hint
+from tracer.graph.symbols import Symbols, as_int_if_fixed, hint
 
 
 class Meta:
@@ -90,10 +90,6 @@ def with_history(tensor: torch.Tensor, is_leaf: bool) -> torch.Tensor:
     return result
 
 
-def _as_int_if_fixed(size: Any) -> Any:
-    return int(size.node.expr) if type(size) is torch.SymInt and size.node.expr.is_number else size
-
-
 class Fakes:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
@@ -128,7 +124,7 @@ class Fakes:
     ) -> Meta:
         sizes = shape + stride
         if torch.SymInt in map(type, sizes):
-            shape, stride = (tuple(map(_as_int_if_fixed, each)) for each in (shape, stride))
+            shape, stride = (tuple(map(as_int_if_fixed, each)) for each in (shape, stride))
             sizes = tuple([size.node.expr if type(size) is torch.SymInt else size for size in shape + stride])
         found = self._metas.get((kind, sizes))
         if found is None:
@@ -136,10 +132,11 @@ class Fakes:
         return found
 
     def meta_of_result(self, fake: torch.Tensor, is_unique: bool) -> Meta:
-        if not is_unique and is_ordinary(fake):
-            return self.meta(fake, tuple(fake.shape), fake.stride())
-        stride = fake.stride() if is_ordinary(fake) else ()
-        meta = Meta(fake.dtype, fake.device, fake.requires_grad, tuple(fake.shape), stride)
+        is_described = is_ordinary(fake)
+        shape, stride = tuple(fake.shape), fake.stride() if is_described else ()
+        if is_described and not is_unique:
+            return self.meta(fake, shape, stride)
+        meta = Meta(fake.dtype, fake.device, fake.requires_grad, shape, stride)
         if isinstance(fake, FakeTensor):
             fake.constant = None
         meta.fakes, meta.is_unique = [fake], True

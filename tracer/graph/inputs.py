@@ -34,7 +34,7 @@ class GraphInputs:
         self.with_new_history: set[TensorValue] = set()  # those of them whose writes autograd records
         self.bare: dict[Input, None] = {}  # tensors that must have no attributes of their own
         self.is_beyond_undoing = False  # whether an op can fail after a write that no copy undoes
-        self._has_changed_more_than_data = False
+        self._has_reshaped = False
         self._tensors: list[TensorValue] = []
         self._unshared: dict[Input, None] = {}
         self._read: set[TensorValue] = set()
@@ -112,21 +112,17 @@ class GraphInputs:
 
     def note_operation(self, operands: list[TensorValue], predicted: Prediction, overwrites: bool) -> None:
         if self.written and predicted.seen.can_fail:
-            self.is_beyond_undoing = self._has_changed_more_than_data
+            self.is_beyond_undoing = self._has_reshaped or bool(self.with_new_history)
             self.at_risk.update({t: None for t, repeatable in self.written.items() if not repeatable})
         for position in predicted.written:
             base = operands[position].base or operands[position]
             # `requires_grad_` on an alias, which every `torch.func.grad` does, leaves the input alone.
             if base.source is not None and (predicted.seen.written or operands[position] is base):
                 before, after = operands[position].meta, predicted.written[position]
-                has_history = after.requires_grad and torch.is_grad_enabled()
-                if has_history:
+                if after.requires_grad and torch.is_grad_enabled():
                     self.with_new_history.add(base)
-                is_reshaped = operands[position] is base and (before.shape, before.stride) != (
-                    after.shape,
-                    after.stride,
-                )
-                self._has_changed_more_than_data |= has_history or is_reshaped
+                if operands[position] is base and (before.shape, before.stride) != (after.shape, after.stride):
+                    self._has_reshaped = True
                 is_only_use = base not in self._read and operands.count(operands[position]) == 1
                 self.written[base] = overwrites and is_only_use
         self._read.update(operands)

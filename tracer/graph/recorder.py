@@ -141,7 +141,7 @@ class Recorder:
         self.is_unfused = False  # whether it must run operation by operation, whatever the backend
         self.random_nodes: list[fx.Node] = []
         self.copies_of_views: set[TensorValue] = set()  # which may not leave the graph
-        self.views: dict[fx.Node, list[fx.Node]] = {}  # of each tensor that owns its memory
+        self._views: dict[fx.Node, list[fx.Node]] = {}  # of each tensor that owns its memory
         self.writes: set[tuple[fx.Node, fx.Node]] = set()  # each operation in place, with what it writes to
         self.last_write = 0  # the step of the last operation in place
         self.regions = {self.main.graph: self.main}
@@ -198,13 +198,25 @@ class Recorder:
         self.metas[node] = meta
         if base is not None:
             tensor.base = base.base or base
-            self.views.setdefault(tensor.base.node, []).append(node)
+            self.note_view(tensor)
             if node.name.startswith(("detach", "data")):
                 return tensor
             tensor.viewed = viewed = base.viewed or base
             if not viewed.meta.requires_grad:
                 viewed.views += (tensor,)
         return tensor
+
+    def note_view(self, tensor: TensorValue) -> None:
+        if tensor.base is not None:
+            self._views.setdefault(tensor.base.node, []).append(tensor.node)
+
+    def aliases(self, node: fx.Node) -> list[fx.Node]:
+        """A tensor that owns its memory, and its views."""
+        return [node, *self._views.get(node, ())]
+
+    def shows_its_offset(self, node: fx.Node) -> bool:
+        """Whether a copy of the tensor, which starts elsewhere in memory, could give other results."""
+        return any(user.name.startswith("as_strided") for alias in self.aliases(node) for user in alias.users)
 
     def number_as_tensor(self, number: Sym, dtype: torch.dtype) -> TensorValue:
         """A float that changes between calls, as a 0-d input."""

@@ -21,6 +21,10 @@ def hint(size: Any) -> Any:
     return size.node.hint if type(size) is torch.SymInt else size
 
 
+def as_int_if_fixed(size: Any) -> Any:
+    return int(size.node.expr) if type(size) is torch.SymInt and size.node.expr.is_number else size
+
+
 class Symbols:
     def __init__(self, gate: Gate, variation: Variation) -> None:
         self._gate = gate
@@ -89,10 +93,9 @@ class Symbols:
 
     def value(self, size: Any) -> Value:
         """What traced code gets for a size."""
+        size = as_int_if_fixed(size)
         if type(size) is not torch.SymInt:
             return size
-        if size.node.expr.is_number:
-            return int(size.node.expr)
         return Sym(self._gate.derive(hint(size), self._text(size)), symint=size)
 
     def symint(self, number: Value) -> Any:

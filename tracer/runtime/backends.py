@@ -77,10 +77,11 @@ class Backend:
         A recapture for Python's sake often finds the same graph, which is then not compiled again.
         """
         weakref.finalize(module, _forget_source, type(module))
-        exposed = shielding.exposed_inputs(graph) if self.traces else []
-        if (graph.is_unfused and self.traces) or (exposed and not shielding.can_shield(graph, exposed)):
+        if graph.is_unfused and self.traces:
             return _forward_of(module)
-        if exposed:
+        if self.traces and (exposed := shielding.exposed_inputs(graph)):
+            if not shielding.can_shield(graph, exposed):
+                return _forward_of(module)
             positions = shielding.shield(graph, exposed)
             return functools.partial(shielding.run_shielded, self._compile(module, graph), positions)
         if graph.symbols.inputs or graph.main.submodules or graph.inputs.written:

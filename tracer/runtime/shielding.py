@@ -30,11 +30,11 @@ def exposed_inputs(graph: Recorder) -> list[TensorValue]:
 
 def can_shield(graph: Recorder, tensors: list[TensorValue]) -> bool:
     """Whether the copies are small, and nothing could tell them from the inputs."""
-    aliases = {alias for tensor in tensors for alias in _aliases(graph, tensor.node)}
-    users = {user for alias in aliases for user in alias.users}
+    aliases = {alias for tensor in tensors for alias in graph.aliases(tensor.node)}
     reals = [tensor.source.real for tensor in tensors if tensor.source]
     return (
-        not any(user.op == "output" or user.name.startswith("as_strided") for user in users)
+        aliases.isdisjoint(_output(graph).all_input_nodes)
+        and not any(graph.shows_its_offset(tensor.node) for tensor in tensors)
         and all(tensor.meta is graph.metas[tensor.node] for tensor in tensors)
         and all(real.is_contiguous() and not real.requires_grad for real in reals)
         and sum(real.nbytes for real in reals) <= _MOST_BYTES_TO_COPY
@@ -76,11 +76,7 @@ def _requires_grad(graph: Recorder, node: fx.Node) -> bool:
     return node in graph.metas and graph.metas[node].requires_grad
 
 
-def _aliases(graph: Recorder, node: fx.Node) -> list[fx.Node]:
-    return [node, *graph.views.get(node, ())]
-
-
 def _is_read(graph: Recorder, node: fx.Node) -> bool:
     """Whether any operation takes the values of an input elsewhere, and does not just view or update them."""
-    aliases = _aliases(graph, node)
+    aliases = graph.aliases(node)
     return any(user not in aliases and (user, alias) not in graph.writes for alias in aliases for user in alias.users)

@@ -61,12 +61,16 @@ def _call_cached(space: Space, function: Obj, /, *args: Value, **kwargs: Value) 
 @indivisible
 def _rehearse(call: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
     """Trace a call that the cache lacks. If it changes nothing, it can be made ahead of its turn."""
+    _call_without_writes(function, args, kwargs)
+    _fill_cache(call)
+
+
+def _call_without_writes(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     _forbid_writes()
     try:
-        function(*args, **kwargs)
+        return function(*args, **kwargs)
     except Exception:
         _give_up()
-    _fill_cache(call)
 
 
 @intrinsic
@@ -115,12 +119,7 @@ def _has_symbols(space: Space, value: Value) -> bool:
 @indivisible
 def _follow_symbols(wrapper: Any, function: Callable[..., Any], args: Any) -> Any:
     _begin_attempt(wrapper)
-    _forbid_writes()
-    try:
-        result = function(*args)
-    except Exception:
-        _give_up()
-    return _call_in_guard(wrapper, args, result)
+    return _call_in_guard(wrapper, args, _call_without_writes(function, args, {}))
 
 
 @intrinsic

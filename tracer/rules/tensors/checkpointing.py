@@ -50,5 +50,4 @@ def _leave_checkpoint(space: Space, leaves: Value, preserve_rng_state: Value) ->
     for position, tensor in enumerate(made):
         tensor.node = graph.region.call(operator.getitem, node, position)
         graph.metas[tensor.node] = tensor.meta
-        if tensor.base is not None:
-            graph.views.setdefault(tensor.base.node, []).append(tensor.node)
+        graph.note_view(tensor)

@@ -95,10 +95,10 @@ def _store_data(space: Space, tensor: TensorValue, name: str, value: Value) -> N
     if any(user in graph.metas and graph.metas[user].requires_grad for user in users):
         raise Unsupported("`data` is set while a backward pass may still need the old one")
     space.add_effect(setattr, tensor, name, record(space, None, "detach", (value,), {}))
-    space.before_commit.append(functools.partial(_check_unused_since, space.step, graph, users, len(users)))
+    space.before_commit.append(functools.partial(_commit_data, space.step, graph, users, len(users)))
 
 
-def _check_unused_since(step: int, graph: Recorder, users: Sized, count: int) -> None:
+def _commit_data(step: int, graph: Recorder, users: Sized, count: int) -> None:
     if len(users) > count:
         raise Recapture(step, Unsupported("a tensor is used after its `data` is set", "Use `copy_`."))
     # A fused backward pass may recompute from the tensor, and would then read the new data.

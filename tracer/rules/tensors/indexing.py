@@ -49,8 +49,7 @@ def _is_position_in(graph: Recorder, tensor: TensorValue, index: Value) -> bool:
 
 
 def _check_cannot_tell(graph: Recorder, base: TensorValue, copy: TensorValue) -> None:
-    aliases = [copy.node, *graph.views[copy.node]]
-    if any(user.name.startswith("as_strided") for alias in aliases for user in alias.users):
+    if graph.shows_its_offset(copy.node):
         raise Recapture(copy.born, Unsupported("`as_strided` is applied to the view that a 0-d index gives"))
     if max(base.written_at, copy.written_at) >= copy.born or graph.inputs.writes_to_shared_memory():
         raise Recapture(copy.born, Unsupported("a tensor is indexed by a 0-d tensor, and then changed in place"))
