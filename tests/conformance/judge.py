@@ -2,8 +2,9 @@
 
     python tests/conformance/judge.py {tracer,bridged} STEM...
 
-It prints the names of the cases in `cases/STEM.py`, then answers each line of `[name, fold]` with
-a line of `[outcome, detail]`, all in JSON. The outcomes:
+It prints the names of the cases in `cases/STEM.py`, then answers each line of `[name, fold, backend]`
+with a line of `[outcome, detail]`, all in JSON. A backend that is not null replaces the case's own.
+Graphs are counted only where neither names one. The outcomes:
 
     ok        the same observations as plain Python, within the case's bounds on graphs
     wrong     different observations and no error
@@ -72,12 +73,12 @@ def observe(case, jit):
     return freeze((observed, printed.getvalue()))
 
 
-def observe_compiled(case, frontend, fold):
+def observe_compiled(case, frontend, fold, backend):
     """What the case observed, and how many graphs ran."""
     tracer.config.fold = fold
     ran = set()
 
-    def backend(graph, example_inputs):
+    def counting(graph, example_inputs):
         def run(*args):
             ran.add(graph)
             return graph.forward(*args)
@@ -85,7 +86,7 @@ def observe_compiled(case, frontend, fold):
         return run
 
     def jit(function):
-        return frontend(function, backend=backend, fullgraph=case.fullgraph, dynamic=case.dynamic)
+        return frontend(function, backend=backend or counting, fullgraph=case.fullgraph, dynamic=case.dynamic)
 
     return observe(case, jit), len(ran)
 
@@ -95,17 +96,28 @@ def observe_plain(case):
     return in_child(lambda: observe(case, lambda function: function))
 
 
-def judge(case, frontend, fold):
+@functools.cache
+def import_fusing_backends(frontend):
+    """It takes seconds, which each child would otherwise spend again."""
+    importlib.import_module("torch._inductor.compile_fx")
+    frontend(lambda x: x + 1, backend="aot_eager")(torch.ones(1))
+
+
+def judge(case, frontend, fold, backend):
+    backend = backend or case.backend
+    if backend:
+        import_fusing_backends(frontend)
     status, expected = observe_plain(case)
     if status != "ok":
         return "invalid", expected
-    status, answer = in_child(lambda: observe_compiled(case, frontend, fold))
+    status, answer = in_child(lambda: observe_compiled(case, frontend, fold, backend))
     if status != "ok":
         return status, answer
     actual, graphs = answer
     if found := difference(expected, actual):
         return ("refused" if ", got 'raised " in found else "wrong"), found
-    if graphs < case.min_graphs or (case.max_graphs is not None and graphs > case.max_graphs):
+    is_in_bounds = case.min_graphs <= graphs and (case.max_graphs is None or graphs <= case.max_graphs)
+    if not backend and not is_in_bounds:
         return "graphs", f"{graphs} ran, and the bounds are {case.min_graphs} to {case.max_graphs}"
     return "ok", ""
 
@@ -127,8 +139,8 @@ def main(frontend_name, *stems):
     cases = {case.name: case for case in CASES}
     print(json.dumps(list(cases)), file=answers)
     for request in sys.stdin:
-        name, fold = json.loads(request)
-        print(json.dumps(judge(cases[name], frontend, fold)), file=answers)
+        name, fold, backend = json.loads(request)
+        print(json.dumps(judge(cases[name], frontend, fold, backend)), file=answers)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """Every conformance case, compiled and plain. The judges are processes of their own, because the
-case files and the bridge change torch for good, and a clean parent is what makes forking safe."""
+case files and the bridge change torch for good, and a clean parent is what makes forking safe.
+
+A sample also runs on `aot_eager`. Set CONFORMANCE_BACKEND to run every case on that backend instead.
+"""
 
 import atexit
 import json
@@ -7,6 +10,7 @@ import os
 import re
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import optree
@@ -18,6 +22,7 @@ from polyfills.dynamo.support import UnsupportedTorchError, require_supported_to
 HERE = Path(__file__).parent
 ALL_FILES = sorted(path.stem for path in HERE.glob("cases/*.py"))
 PYTREE_FILES = ["optree_api", "torch_pytree_api"]
+CHOSEN_BACKEND = os.environ.get("CONFORMANCE_BACKEND")
 
 
 class Judge:
@@ -39,10 +44,10 @@ class Judge:
             raise RuntimeError(f"the judge exited with status {self._process.wait()}")
         return json.loads(line)
 
-    def check(self, name, gaps, fold=True):
+    def check(self, name, gaps, fold=True, backend=None):
         if name == "optree_api.treespec_frozendict" and not hasattr(optree, "treespec_frozendict"):
             pytest.skip("new in optree 0.20")
-        print(json.dumps([name, fold]), file=self._process.stdin, flush=True)
+        print(json.dumps([name, fold, backend]), file=self._process.stdin, flush=True)
         outcome, detail = self._answer()
         expected = "refused" if name in gaps else "ok"
         if outcome != expected:
@@ -73,6 +78,11 @@ def names_in(stems):
     return [name for name in TRACER.names if name.partition(".")[0] in stems]
 
 
+def is_sampled(name):
+    """By a hash, so that a new case does not change which others are."""
+    return zlib.crc32(name.encode()) % 8 == 0
+
+
 @pytest.fixture(scope="session")
 def bridged():
     try:
@@ -87,6 +97,11 @@ def bridged():
 @pytest.mark.parametrize("name", TRACER.names)
 def test_tracer(name):
     TRACER.check(name, GAPS)
+
+
+@pytest.mark.parametrize("name", [name for name in TRACER.names if CHOSEN_BACKEND or is_sampled(name)])
+def test_on_a_backend(name):
+    TRACER.check(name, GAPS, backend=CHOSEN_BACKEND or "aot_eager")
 
 
 @pytest.mark.parametrize("name", names_in([*PYTREE_FILES, "reported"]))
