@@ -1,4 +1,4 @@
-"""Templates of expressions, by the kind of their value. `generator` explains the notation."""
+"""Templates of expressions, by the kind of their value. `writing` explains the notation."""
 
 EXPRESSIONS = {
     "int": [

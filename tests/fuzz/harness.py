@@ -1,35 +1,18 @@
 """Runs a case in two identical worlds, plain in one and compiled in the other."""
 
-import collections
 import contextlib
-import dataclasses
 import pathlib
-import re
-import traceback
 import warnings
 
 import torch
 
 import tracer
-from tests.fuzz.forcing import forced_breaks, guards_of_large_inputs
+from tests.fuzz.outcomes import BUGS, Failure, Outcome, describe_bug
 from tests.fuzz.snapshots import WORLD_NAME, first_difference, snapshot
 from tracer.runtime.observation import observing
 
 _WORLD_PATH = pathlib.Path(__file__).with_name("world.py")
 _WORLD = compile(_WORLD_PATH.read_text(), str(_WORLD_PATH), "exec")
-
-
-@dataclasses.dataclass(frozen=True)
-class Failure:
-    kind: str  # what shrinking must preserve
-    detail: str
-
-
-@dataclasses.dataclass
-class Outcome:
-    failure: Failure | None = None
-    counts: collections.Counter = dataclasses.field(default_factory=collections.Counter)
-    refusals: set[str] = dataclasses.field(default_factory=set)
 
 
 class World:
@@ -66,15 +49,12 @@ def run(case):
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         records = stack.enter_context(observing()) if case.is_observed else []
-        if case.counts_as_large:
-            stack.enter_context(guards_of_large_inputs())
-        steps = case.forced_steps
-        reached = stack.enter_context(forced_breaks(*steps)) if steps else []
+        reached = stack.enter_context(case.forced())
         outcome.failure = _compare_calls(case, outcome, records)
     outcome.counts["programs"] += 1
     outcome.counts["programs with a forced break"] += bool(reached)
     if case.mode == "fullgraph":
-        outcome.counts["refused" if outcome.refusals else "captured whole"] += 1
+        outcome.counts["refused" if outcome.reasons else "captured whole"] += 1
     return outcome
 
 
@@ -82,18 +62,18 @@ def _compare_calls(case, outcome, records):
     code = compile(case.source, "<program>", "exec")
     plain, traced = World(code), World(code)
     fullgraph = case.mode == "fullgraph"
-    compiled = tracer.compile(traced.names["program"], backend="eager", fullgraph=fullgraph, dynamic=case.dynamic)
+    compiled = tracer.compile(traced.names["program"], backend=case.backend, fullgraph=fullgraph, dynamic=case.dynamic)
     for number, change in enumerate(case.changes, 1):
         records.clear()
         for world in (plain, traced):
             world.names["log"].clear()
             world.change(change)
         traced.call(compiled)
-        if isinstance(traced.error, (tracer.InternalError, tracer.BackendError)):
-            return _describe_bug(traced.error)
+        if isinstance(traced.error, BUGS):
+            return describe_bug(traced.error)
         is_refused = fullgraph and isinstance(traced.error, tracer.Unsupported)
         if is_refused:
-            outcome.refusals.add(re.sub(r"\d+", "N", traced.error.reason.splitlines()[0])[:110])
+            outcome.note_reason(traced.error)
             traced.error = None
         plain.call((lambda *_: None) if is_refused else plain.names["program"])
         outcome.counts["calls"] += 1
@@ -107,10 +87,3 @@ def _compare_calls(case, outcome, records):
         if expects_error and plain.error is None and not is_refused:
             return Failure("the capture raises, but plain Python does not", f"call {number}")
     return None
-
-
-def _describe_bug(error):
-    cause = error.__cause__ or error
-    frames = traceback.extract_tb(cause.__traceback__)
-    kind = f"{type(error).__name__}: {type(cause).__name__} in {frames[-1].name}"
-    return Failure(kind, "".join([*traceback.format_list(frames[-3:]), repr(cause)[:300]]))

@@ -1,4 +1,4 @@
-"""Templates that end an expression, by kind. `generator` explains the notation."""
+"""Templates that end an expression, by kind. `writing` explains the notation."""
 
 LEAVES = {
     "int": ["0", "1", "2", "3", "-1", "7"],

@@ -4,6 +4,7 @@ import collections
 import enum
 import functools
 import itertools
+import operator
 import re
 import types
 from collections.abc import Iterator
@@ -19,20 +20,20 @@ WORLD_NAME = "fuzzed"  # the module of the classes and functions that are looked
 
 def snapshot(roots):
     """One line for each object that `roots` reaches. It consumes iterators that it cannot read."""
-    walk = _Walk()
+    walk = Walk()
     for name, value in roots.items():
         walk.visit(name, value)
     return walk.lines
 
 
-def first_difference(expected, actual):
-    for plain, compiled in itertools.zip_longest(expected, actual):
-        if plain != compiled:
+def first_difference(expected, actual, agree=operator.eq):
+    for plain, compiled in itertools.zip_longest(expected, actual, fillvalue="nothing"):
+        if not agree(plain, compiled):
             return f"plain:    {plain}\ncompiled: {compiled}"
     return None
 
 
-class _Walk:
+class Walk:
     def __init__(self):
         self.lines = []
         self.seen = {}  # holds each object, so that no id is used twice
@@ -52,12 +53,14 @@ class _Walk:
         for name, part in _parts(value):
             self.visit(f"{path}.{name}", part)
 
+    def tensor_summary(self, path, tensor):
+        owner = self.storages.setdefault(tensor.untyped_storage().data_ptr(), path) if tensor.numel() else None
+        layout = (tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+        return f"{tensor.tolist()} {layout} grad={tensor.requires_grad, tensor.is_leaf} in {owner}"
+
     def summary(self, path, value):
         if isinstance(value, torch.Tensor):
-            storage = value.untyped_storage()
-            owner = self.storages.setdefault(storage.data_ptr(), path) if value.numel() else None
-            layout = (value.dtype, tuple(value.shape), value.stride(), value.storage_offset())
-            return f"{value.tolist()} {layout} grad={value.requires_grad, value.is_leaf} in {owner}"
+            return self.tensor_summary(path, value)
         if isinstance(value, BaseException):
             return _ADDRESS.sub("0x", str(value))
         if isinstance(value, (set, frozenset)):

@@ -1,4 +1,4 @@
-"""Templates of statements. `generator` explains the notation."""
+"""Templates of statements. `writing` explains the notation."""
 
 # Whatever grows a list checks its length first: a loop over that list may be running.
 SIMPLE = [

@@ -15,8 +15,8 @@ def case_of(*lines):
 
 
 def test_random_programs_do_what_plain_python_does():
-    totals = campaign.run_seeds(range(120))
-    assert not totals.failures, "\n".join([str(totals), *campaign.reports(totals.failures)])
+    totals = campaign.run_seeds(generate, range(120))
+    assert not totals.failures, "\n".join([str(totals), *campaign.reports(generate, totals.failures)])
     # Agreement would mean little if the programs raised at once, or were never captured.
     counts = totals.counts
     assert counts["calls that raise"] < counts["calls"] / 4

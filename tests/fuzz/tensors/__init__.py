@@ -1,0 +1,1 @@
+"""Families of programs that are mostly tensor operations, for backends that fuse."""
