@@ -1,7 +1,16 @@
-"""Names callables in messages and reports."""
+"""Names callables and classes in messages and reports."""
 
 import sys
 from typing import Any
+
+_IMMUTABLE_TYPE_FLAG = 1 << 8
+
+
+def type_name(cls: type) -> str:
+    """The name that C messages use, which includes the module for types written in C. It can be traced."""
+    if cls.__flags__ & _IMMUTABLE_TYPE_FLAG and cls.__module__ != "builtins":
+        return f"{cls.__module__}.{cls.__name__}"
+    return cls.__name__
 
 
 def name_of(function: Any) -> str:

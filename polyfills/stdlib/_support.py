@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from operator import eq, ge, gt, index, le, lt, ne
 from typing import Any, TypeVar
 
+from polyfills.naming import type_name
 from polyfills.registry import substitute_in_graph, untraceable
 
 AnyFunction = Callable[..., Any]
@@ -22,7 +23,6 @@ COMPARISONS: dict[str, Comparison] = {
 }
 # Compared with, since `in range(...)` would pin a symbolic int to its value.
 MIN_WORD, MAX_WORD = -sys.maxsize - 1, sys.maxsize
-_IMMUTABLE_TYPE_FLAG = 1 << 8
 
 
 def replaces(*originals: Any, pure: bool = False) -> Callable[[_Function], _Function]:
@@ -56,14 +56,6 @@ def wording(function: AnyFunction, *args: object, **kwargs: object) -> str:
     raise AssertionError(f"{function!r} accepted {args!r} and {kwargs!r}")
 
 
-def type_name(value: object) -> str:
-    """The name that C messages use, which includes the module for types written in C."""
-    kind = type(value)
-    if kind.__flags__ & _IMMUTABLE_TYPE_FLAG and kind.__module__ != "builtins":
-        return f"{kind.__module__}.{kind.__name__}"
-    return kind.__name__
-
-
 def iterate(iterable: Any, complaint: str) -> Iterator[Any]:
     """`iter`, with another message for its `TypeError`."""
     try:
@@ -89,7 +81,7 @@ def as_double(number: Any) -> float:
     if issubclass(kind, float):
         return float.__float__(number)
     if not hasattr(kind, "__float__") and not hasattr(kind, "__index__"):
-        raise TypeError(f"must be real number, not {type_name(number)}")
+        raise TypeError(f"must be real number, not {type_name(kind)}")
     return float(number)
 
 

@@ -5,8 +5,9 @@ import operator
 from types import MappingProxyType
 from typing import Any
 
+from polyfills.naming import type_name
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import AnyFunction, Comparison, as_size, replaces, type_name
+from polyfills.stdlib._support import AnyFunction, Comparison, as_size, replaces
 
 _MAPPINGS = (dict, MappingProxyType)
 
@@ -18,7 +19,7 @@ def _register(side: str, goes_before: Comparison) -> None:
             untraceable("bisecting something that is not a sequence")
         low = as_size(lo)
         if hi is not None and not hasattr(type(hi), "__index__"):
-            raise TypeError(f"argument should be integer or None, not '{type_name(hi)}'")
+            raise TypeError(f"argument should be integer or None, not '{type_name(type(hi))}'")
         high = -1 if hi is None else as_size(hi)
         if low < 0:
             raise ValueError("lo must be non-negative")

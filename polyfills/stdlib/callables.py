@@ -5,8 +5,9 @@ import operator
 from collections import deque
 from typing import Any
 
+from polyfills.naming import type_name
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import COMPARISONS, AnyFunction, Comparison, as_size, replaces, type_name
+from polyfills.stdlib._support import COMPARISONS, AnyFunction, Comparison, as_size, replaces
 
 _KEY_WRAPPER = type(functools.cmp_to_key(operator.sub))
 
@@ -49,7 +50,7 @@ def concat(left: Any, right: Any, /) -> Any:
         return kind.__add__(left, right)
     if hasattr(kind, "__getitem__"):
         untraceable("operator.concat of a type whose C slots Python cannot see")
-    raise TypeError(f"'{type_name(left)}' object can't be concatenated")
+    raise TypeError(f"'{type_name(type(left))}' object can't be concatenated")
 
 
 @replaces(operator.length_hint, pure=True)
@@ -69,7 +70,7 @@ def length_hint(target: Any, default: Any = 0, /) -> Any:
     if hint is NotImplemented:
         return default
     if not isinstance(hint, int):
-        raise TypeError(f"__length_hint__ must be an integer, not {type_name(hint)}")
+        raise TypeError(f"__length_hint__ must be an integer, not {type_name(type(hint))}")
     if hint < 0:
         raise ValueError("__length_hint__() should return >= 0")
     return int.__index__(hint)

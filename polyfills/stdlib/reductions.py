@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from polyfills.stdlib._support import MISSING, AnyFunction, Comparison, iterate, replaces, type_name, wording
+from polyfills.naming import type_name
+from polyfills.stdlib._support import MISSING, AnyFunction, Comparison, iterate, replaces, wording
 
 
 @replaces(builtins.all, pure=True)
@@ -72,7 +73,7 @@ def reduce(*args: Any, **kwargs: Any) -> Any:
 
 
 def _searched(iterable: object) -> Iterator[Any]:
-    return iterate(iterable, f"argument of type '{type_name(iterable)}' is not iterable")
+    return iterate(iterable, f"argument of type '{type_name(type(iterable))}' is not iterable")
 
 
 @replaces(operator.countOf, pure=True)

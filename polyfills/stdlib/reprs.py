@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
+from polyfills.naming import type_name
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import replaces, type_name
+from polyfills.stdlib._support import replaces
 from polyfills.stdlib.views import ITEMS, KEYS, VALUES
 
 Show = Callable[[Any], str]
@@ -40,7 +41,7 @@ def _shows(*bases: type, again: str) -> Callable[[Show], Show]:
 
 
 def _label(container: object) -> str:
-    return "namespace" if type(container) is SimpleNamespace else type_name(container)
+    return "namespace" if type(container) is SimpleNamespace else type_name(type(container))
 
 
 def _listed(items: Iterable[object]) -> str:

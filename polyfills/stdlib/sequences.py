@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from polyfills.stdlib._support import COMPARISONS, MISSING, AnyFunction, Comparison, replaces, type_name
+from polyfills.naming import type_name
+from polyfills.stdlib._support import COMPARISONS, MISSING, AnyFunction, Comparison, replaces
 
 _ERRORS_SHOW_THE_VALUE = sys.version_info < (3, 14)
 
@@ -154,7 +155,7 @@ def deque_copy(self: deque[Any], /) -> deque[Any]:
 @replaces(deque.__add__)
 def deque_add(self: deque[Any], other: Any, /) -> deque[Any]:
     if not issubclass(type(other), deque):
-        raise TypeError(f'can only concatenate deque (not "{type_name(other)}") to deque')
+        raise TypeError(f'can only concatenate deque (not "{type_name(type(other))}") to deque')
     return deque_iadd(deque_copy(self), other)
 
 

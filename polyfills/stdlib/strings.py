@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
+from polyfills.naming import type_name
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import as_double, folded, iterate, replaces, type_name, wording
+from polyfills.stdlib._support import as_double, folded, iterate, replaces, wording
 
 _string = import_module("_string")
 
@@ -41,7 +42,7 @@ def join(self: str, iterable: Iterable[Any], /) -> str:
     for position, part in enumerate(parts):
         if type(part) is not str:
             if not issubclass(type(part), str):
-                raise TypeError(f"sequence item {position}: expected str instance, {type_name(part)} found")
+                raise TypeError(f"sequence item {position}: expected str instance, {type_name(type(part))} found")
             parts[position] = str.__str__(part)
     return _join(str.__str__(self), tuple(parts))
 
