@@ -24,7 +24,7 @@ from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 from torch.utils._cxx_pytree import LeafSpec
 
 from polyfills import registry, stdlib
-from polyfills.dynamo import dict_order, messages, primitives, repairs, specs, structure, tables
+from polyfills.dynamo import dict_order, messages, primitives, repairs, reprs, specs, structure, tables
 from polyfills.dynamo.calls import call_substitution
 from polyfills.dynamo.edits import Edits
 from polyfills.dynamo.facts import observe
@@ -35,6 +35,7 @@ _SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
     **structure.SHORTCUTS,
     **dict_order.SHORTCUTS,
     **messages.SHORTCUTS,
+    **reprs.SHORTCUTS,
 }
 _STDLIB_FOLDER = os.path.dirname(stdlib.__file__) + os.sep
 _signature_of = functools.cache(inspect.signature)

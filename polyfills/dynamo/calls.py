@@ -5,7 +5,6 @@ from types import FunctionType
 from typing import Any
 
 from optree import PyTreeSpec
-from torch._dynamo.variables import UserFunctionVariable
 
 from polyfills.dynamo.stand_ins import StandInVariable
 from polyfills.dynamo.values import (
@@ -15,8 +14,8 @@ from polyfills.dynamo.values import (
     Variable,
     constant,
     natively,
-    pin,
     pinned,
+    traced,
     type_of,
     wrap,
 )
@@ -30,9 +29,7 @@ def call_substitution(tx: Translator, substitution: Substitution, args: list[Var
             return _fold(tx, substitution, args, kwargs)
     original, traceable = substitution.original, substitution.traceable
     if isinstance(traceable, FunctionType):
-        function = UserFunctionVariable.create_with_source(traceable, pin(tx, traceable))
-        result: Variable = tx.inline_user_function_return(function, args, kwargs)
-        return result
+        return traced(tx, traceable, *args, **kwargs)
     result = pinned(tx, traceable).call_function(tx, args, kwargs)
     if isinstance(original, type) and isinstance(traceable, type):
         return StandInVariable(result, original)

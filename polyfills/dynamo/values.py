@@ -96,6 +96,13 @@ def pinned(tx: Translator, value: object) -> Variable:
     return variable
 
 
+def traced(tx: Translator, function: Callable[..., Any], /, *args: Variable, **kwargs: Variable) -> Variable:
+    """Have Dynamo inline a call of a Python function."""
+    variable = variables.UserFunctionVariable.create_with_source(function, pin(tx, function))
+    result: Variable = tx.inline_user_function_return(variable, list(args), kwargs)
+    return result
+
+
 def wrap(tx: Translator, value: Any) -> Variable:
     """The variable for new built-in containers around atoms, specs and holes."""
     cls = type(value)

@@ -1,5 +1,6 @@
 """Equality, hashing and the prefix order of specs."""
 
+from enum import Enum
 from typing import Any
 
 from optree import PyTreeSpec
@@ -23,10 +24,13 @@ from polyfills.optree_c.layout import (
     child_positions,
     complete_state_of,
     keys_of,
+    objects_of,
     without,
 )
 from polyfills.optree_c.node_types import registration_of
 from polyfills.registry import substitute_in_graph, untraceable
+
+_SELF_CONTAINED_HASHES = tuple(cls.__hash__ for cls in (object, type(None), str, int, float, complex, bytes, Enum))
 
 
 @substitute_in_graph(PyTreeSpec.__eq__, can_constant_fold_through=True)
@@ -81,6 +85,14 @@ def spec_hash(self: PyTreeSpec, /) -> int:
             changed = True
     if not changed:
         untraceable("the hash of a PyTreeSpec depends on the C++ library that optree is built with")
+    pending = objects_of(stripped)
+    while pending:
+        obj = pending.pop()
+        if type(obj) is tuple:
+            pending.extend(obj)
+        elif type(obj).__hash__ not in _SELF_CONTAINED_HASHES:
+            # C gives 0 for a spec that is met inside its own hash, and would not know the copy for it.
+            untraceable("the hash of a key in this PyTreeSpec could depend on the PyTreeSpec")
     return hash(build_spec((tuple(stripped), none_is_leaf, namespace)))
 
 

@@ -50,6 +50,7 @@ DEQUE = int(PyTreeKind.DEQUE)
 STRUCTSEQUENCE = int(PyTreeKind.STRUCTSEQUENCE)
 
 DICT_KINDS = (DICT, ORDEREDDICT, DEFAULTDICT)
+_BARE_KINDS = (LEAF, TUPLE, LIST, NONE)
 
 LEAF_NODE: Node = (LEAF, 0, None, None, None, 1, 1, None)
 NONE_NODE: Node = (NONE, 0, None, None, None, 0, 1, None)
@@ -103,6 +104,27 @@ def entries_of(node: Node) -> Sequence[Any]:
         return keys_of(node)
     entries: Sequence[Any] | None = node[ENTRIES]
     return range(node[ARITY]) if entries is None else entries
+
+
+def objects_of(nodes: Iterable[Node]) -> list[Any]:
+    """All that the nodes hold besides numbers: keys, factories, classes, metadata and path entries."""
+    objects: list[Any] = []
+    for node in nodes:
+        kind = node[KIND]
+        if kind in _BARE_KINDS:
+            continue
+        if kind in DICT_KINDS:
+            objects.extend(keys_of(node))
+            objects.extend(node[ORIGINAL_KEYS] or ())
+            if kind == DEFAULTDICT:
+                objects.append(node[METADATA][0])
+            continue
+        objects.append(node[METADATA])
+        if kind == CUSTOM:
+            entries = node[ENTRIES]
+            objects.extend((node[CUSTOM_TYPE], type(entries)))
+            objects.extend(entries if type(entries) is tuple else (entries,))
+    return objects
 
 
 def child_positions(nodes: Sequence[Node], position: int) -> list[int]:

@@ -26,13 +26,19 @@ from polyfills.optree_c.layout import (
     state_of,
 )
 from polyfills.registry import substitute_in_graph, untraceable
+from polyfills.showing import once
 
+INSIDE_ITSELF = "..."
 _UNMENTIONED_MODULES = ("", "__main__", "builtins", "__builtins__")
 
 
 @substitute_in_graph(PyTreeSpec.__repr__, can_constant_fold_through=True)
 def spec_repr(self: PyTreeSpec, /) -> str:
-    nodes, none_is_leaf, namespace = state_of(self)
+    return _show(self)
+
+
+def spec_text(spec: PyTreeSpec) -> str:
+    nodes, none_is_leaf, namespace = state_of(spec)
     texts: list[str] = []
     for node in nodes:
         if node[KIND] == LEAF:
@@ -47,6 +53,9 @@ def spec_repr(self: PyTreeSpec, /) -> str:
     if namespace:
         texts.append(f"namespace={namespace!r}")
     return f"PyTreeSpec({', '.join(texts)})"
+
+
+_show = once(spec_text, lambda _: INSIDE_ITSELF)  # a key or metadata can lead back to its spec
 
 
 def _node_text(node: Node, children: list[str]) -> str:

@@ -9,35 +9,15 @@ from typing import Any
 
 from polyfills.naming import type_name
 from polyfills.registry import untraceable
+from polyfills.showing import Show, once
 from polyfills.stdlib._support import replaces
 from polyfills.stdlib.views import ITEMS, KEYS, VALUES
-
-Show = Callable[[Any], str]
-
-# A cycle can pass through a user's `__repr__`, so this cannot be handed down as an argument.
-_being_shown: list[object] = []
-
-
-def _once(show: Show, again: Show) -> Show:
-    """`show`, but `again` for an object that is met inside itself."""
-
-    def show_once(self: Any, /) -> str:
-        for container in _being_shown:
-            if container is self:
-                return again(self)
-        _being_shown.append(self)
-        try:
-            return show(self)
-        finally:
-            _being_shown.pop()
-
-    return show_once
 
 
 def _shows(*bases: type, again: str) -> Callable[[Show], Show]:
     """Register a `__repr__` that gives `again`, with the type's name for `{name}`, inside itself."""
     register = replaces(*[base.__repr__ for base in bases], pure=True)
-    return lambda show: register(_once(show, lambda self: again.replace("{name}", _label(self))))
+    return lambda show: register(once(show, lambda self: again.replace("{name}", _label(self))))
 
 
 def _label(container: object) -> str:
@@ -89,7 +69,7 @@ def ordered_repr(self: OrderedDict[Any, Any]) -> str:
     return f"{type(self).__name__}({_listed([contents])})"
 
 
-_factory_repr = _once(lambda factory: repr(factory), lambda _: "...")
+_factory_repr = once(lambda factory: repr(factory), lambda _: "...")
 
 
 @replaces(defaultdict.__repr__)

@@ -6,8 +6,10 @@ import optree
 import pytest
 import torch
 from torch.utils._cxx_pytree import LeafSpec
+from torch.utils.checkpoint import checkpoint
 
 from tests.bridge.harness import NAMESPACE, Box, Checked, assert_refused, register_box, t
+from tests.polyfills import cyclic_specs
 
 pytestmark = pytest.mark.usefixtures("bridge")
 
@@ -111,3 +113,16 @@ def test_tree_unflatten_takes_either_order():
 def test_a_leaf_spec_is_an_instance_of_torchs_class_for_it():
     f = Checked(lambda spec: isinstance(spec, LeafSpec), fullgraph=torch.__version__ >= "2.15")
     assert f(structure(0)) and not f(structure([0]))
+
+
+@pytest.mark.parametrize("build", cyclic_specs.CYCLIC_SPECS)
+def test_a_spec_that_contains_itself(build):
+    assert "..." in Checked(cyclic_specs.texts)(build())[0]
+    Checked(hash, fullgraph=False)(build())
+
+
+def test_a_spec_is_printed_where_dynamo_allows_no_side_effects():
+    def scale(x, label):
+        return x * len(repr(structure(Box(x, label))))
+
+    Checked(lambda x, label: checkpoint(lambda x: scale(x, label), x, use_reentrant=False))(t(), ["label"])

@@ -10,6 +10,7 @@ from optree import _C, PyTreeSpec
 
 import polyfills
 from polyfills.optree_c import layout
+from tests.polyfills.cyclic_specs import through_the_hash_of_a_key
 from tests.polyfills.optree_examples import spec_of
 from tests.polyfills.trees import GLOBAL_NAMESPACE, NAMESPACE, Box, Scripted, nested
 
@@ -133,6 +134,12 @@ def test_errors_in_the_words_of_pybind11_are_left_to_it(original, args):
 def test_hash_is_refused_when_there_is_nothing_to_simplify():
     with pytest.raises(NotImplementedError, match="hash"):
         traceable(PyTreeSpec.__hash__)(spec_of([1]))
+
+
+def test_hash_is_refused_when_a_key_could_lead_back_to_the_spec():
+    with pytest.raises(NotImplementedError, match="hash of a key"):
+        traceable(PyTreeSpec.__hash__)(through_the_hash_of_a_key())
+    polyfills.verify(PyTreeSpec.__hash__, [(spec_of({("a", 1.5, None, int): Box([0], [])}),)])
 
 
 def test_an_iterator_refuses_to_be_entered_from_its_own_predicate():

@@ -13,7 +13,7 @@ import tracer
 from polyfills.naming import name_of
 from polyfills.optree_c.layout import SINCE_0_20
 from polyfills.verification import split_keywords
-from tests.polyfills import optree_examples, stdlib_examples
+from tests.polyfills import cyclic_specs, optree_examples, stdlib_examples
 from tests.tracer.support import Graphs, whole
 
 SAMPLE_SIZE = 4
@@ -94,3 +94,18 @@ def test_optree(original, fold):
 def test_stdlib(original, fold):
     templates = stdlib_examples.TEMPLATES[original] + EXAMPLES_THAT_RETURN.get(original, [])
     check_sample(original, [functools.partial(copy.deepcopy, each) for each in templates])
+
+
+@pytest.mark.parametrize("build", cyclic_specs.CYCLIC_SPECS)
+def test_a_spec_that_contains_itself_is_printed_as_c_prints_it(build):
+    spec, graphs = build(), Graphs()
+    _, texts = whole(call_and_consume, graphs)(torch.ones(1), cyclic_specs.texts, (spec,), {})
+    assert texts == cyclic_specs.texts(spec) and "..." in texts[0]
+    assert graphs.runs == 1
+
+
+@pytest.mark.parametrize("build", cyclic_specs.CYCLIC_SPECS)
+def test_a_spec_that_contains_itself_is_hashed_as_c_hashes_it(build):
+    spec, graphs = build(), Graphs()
+    assert tracer.compile(lambda x: (x + 1, hash(spec)), backend=graphs)(torch.ones(1))[1] == hash(spec)
+    assert graphs.runs == 1
