@@ -1,9 +1,8 @@
-"""Each built-in polyfill inside a whole graph. It may be refused, but never differ."""
+"""Each example of each built-in polyfill is captured whole and agrees with plain Python, or is listed here."""
 
 import copy
 import functools
 import itertools
-import random
 
 import pytest
 import torch
@@ -16,14 +15,24 @@ from polyfills.verification import split_keywords
 from tests.polyfills import cyclic_specs, optree_examples, stdlib_examples
 from tests.tracer.support import Graphs, whole
 
-SAMPLE_SIZE = 4
 ITEMS_OF_AN_ITERATOR = 8
 
-# All of the tables' examples for these end in an exception, and a call that raises has no graph.
-EXAMPLES_THAT_RETURN = {
-    itertools.starmap: [(stdlib_examples.MINUS, [(1, 2), (5, 1)])],
-    vars(itertools.chain)["from_iterable"]: [(itertools.chain, ["ab", [], (1, 2)])],
+# For each polyfill that has examples which are refused: words of the tracer's reason, and how many there are.
+KNOWN_REFUSALS = {
+    "flatten_up_to": ("`stat_result.__repr__` is written in C", 1),  # the error prints one
+    "namedtuple_fields": ("`struct_time.__repr__` is written in C", 1),
+    "make_from_collection": ("`warn` must run in its turn", 1),
+    "sorted": ("called with unexpected arguments", 6),  # the key takes two, and only C can word the error
+    "list.sort": ("called with unexpected arguments", 7),
+    "itertools.groupby": ("_grouper that was made in the graph", 5),  # these three return iterators in a container
+    "itertools.tee": ("_tee that was made in the graph", 20),
+    "OrderedDict.__reduce__": ("an iterator over a new set or a changed container", 2),
+    "set.__xor__": ("a set whose order depends on its history", 1),
+    "set.symmetric_difference": ("a set whose order depends on its history", 1),
+    "dict_items.__xor__": ("a set whose order depends on its history", 2),
+    "dict_items.__rxor__": ("a set whose order depends on its history", 2),
 }
+KNOWN_FAULTS = {"dict.__ror__": "the tracer's `dict.copy` skips the `__getitem__` of a subclass of OrderedDict"}
 
 
 class Refused(BaseException):
@@ -31,18 +40,28 @@ class Refused(BaseException):
 
 
 def call_and_consume(x, original, args, kwargs):
-    result = original(*args, **kwargs)
-    if hasattr(type(result), "__next__"):
-        result = list(itertools.islice(result, ITEMS_OF_AN_ITERATOR))
-    return x + 1, result
+    """Hands an exception back, since a call that raises has no graph to count."""
+    try:
+        result = original(*args, **kwargs)
+        if hasattr(type(result), "__next__"):
+            result = list(itertools.islice(result, ITEMS_OF_AN_ITERATOR))
+    except Exception as error:
+        return x + 1, None, error
+    return x + 1, result, None
 
 
-def is_captured(original, build_example):
-    """Whether a graph ran. Raises if the compiled call differs from the plain one."""
+def refusal_of(original, build_example):
+    """Why an example is refused, or None if one graph ran. Raises if the compiled call differs from the plain one."""
     graphs = Graphs()
 
+    def run(function, example):
+        y, result, error = function(torch.ones(1), original, *split_keywords(example))
+        if error is not None:
+            raise error
+        return y, unshared(result)
+
     def plain(*example):
-        return unshared(call_and_consume(torch.ones(1), original, *split_keywords(example)))
+        return run(call_and_consume, example)
 
     def unshared(result):
         """Before 0.20, specs share their private lists of keys with each other and with callbacks."""
@@ -51,18 +70,18 @@ def is_captured(original, build_example):
 
     def compiled(*example):
         try:
-            function = whole(call_and_consume, graphs)
-            return unshared(function(torch.ones(1), original, *split_keywords(example)))
-        except tracer.Unsupported:
-            raise Refused from None
+            return run(whole(call_and_consume, graphs), example)
+        except tracer.Unsupported as refusal:
+            raise Refused(refusal.reason) from None
 
     with polyfills.scoped_substitutions():
         polyfills.substitute_in_graph(plain)(compiled)  # lets `verify` compare the two
         try:
             polyfills.verify(plain, [lambda: wrapped_keywords(build_example())])
-        except Refused:
-            return False
-    return graphs.runs > 0
+        except Refused as refusal:
+            return str(refusal)
+    assert graphs.runs == 1, f"{build_example()} ran as plain Python"
+    return None
 
 
 def wrapped_keywords(example):
@@ -71,11 +90,11 @@ def wrapped_keywords(example):
     return *args, polyfills.Keywords(kwargs), polyfills.Keywords()
 
 
-def check_sample(original, builders):
-    random.Random(0).shuffle(builders)
-    outcomes = (is_captured(original, builder) for builder in builders)
-    sample = list(itertools.islice(outcomes, SAMPLE_SIZE))
-    assert any(sample) or any(outcomes), "no example was captured"
+def check_examples(name, original, builders):
+    reasons = [reason for builder in builders if (reason := refusal_of(original, builder))]
+    words, count = KNOWN_REFUSALS.get(name, ("", 0))
+    assert len(reasons) == count < len(builders), reasons
+    assert [reason for reason in reasons if words not in reason] == []
 
 
 def polyfill_name(original):
@@ -87,19 +106,26 @@ def polyfill_name(original):
 def test_optree(original, fold):
     build = optree_examples.EXAMPLES[original]
     builders = [lambda index=index: build()[index] for index in range(len(build()))]
-    check_sample(original, builders)
+    check_examples(polyfill_name(original), original, builders)
 
 
 @pytest.mark.parametrize("original", stdlib_examples.EXAMPLES, ids=name_of)
-def test_stdlib(original, fold):
-    templates = stdlib_examples.TEMPLATES[original] + EXAMPLES_THAT_RETURN.get(original, [])
-    check_sample(original, [functools.partial(copy.deepcopy, each) for each in templates])
+def test_stdlib(original, fold, request):
+    if fault := KNOWN_FAULTS.get(name_of(original)):
+        request.applymarker(pytest.mark.xfail(reason=fault, strict=True))
+    templates = stdlib_examples.TEMPLATES[original]
+    check_examples(name_of(original), original, [functools.partial(copy.deepcopy, each) for each in templates])
+
+
+def test_every_listed_name_is_tested():
+    names = {*map(polyfill_name, optree_examples.EXAMPLES), *map(name_of, stdlib_examples.EXAMPLES)}
+    assert {*KNOWN_REFUSALS, *KNOWN_FAULTS} - names == set()
 
 
 @pytest.mark.parametrize("build", cyclic_specs.CYCLIC_SPECS)
 def test_a_spec_that_contains_itself_is_printed_as_c_prints_it(build):
     spec, graphs = build(), Graphs()
-    _, texts = whole(call_and_consume, graphs)(torch.ones(1), cyclic_specs.texts, (spec,), {})
+    _, texts, _ = whole(call_and_consume, graphs)(torch.ones(1), cyclic_specs.texts, (spec,), {})
     assert texts == cyclic_specs.texts(spec) and "..." in texts[0]
     assert graphs.runs == 1
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tracer
-from tests.tracer.support import outcome
+from tests.tracer.support import Graphs, outcome, whole
 
 
 class Slotted:
@@ -106,23 +106,73 @@ def sets_of_ints_are_combined(jit):
     return [jit(f, fullgraph=True)(*pair) for pair in pairs]
 
 
-@pytest.mark.parametrize(
-    "program",
-    [
-        subclass_of_a_scalar_is_formatted,
-        method_is_called_on_another_class,
-        sets_of_ints_are_combined,
-        size_is_joined_with_a_float,
-        write_through_a_view_fails,
-        set_keeps_its_order,
-        reversed_list_shrinks,
-        empty_slot_is_read,
-        copy_reads_each_slot_once,
-        shapes_clash_while_symbolic,
-        leaf_is_scaled_in_place_by_a_changing_float,
-        error_that_fakes_miss_follows_a_write,
-    ],
-)
+PROGRAMS = [
+    subclass_of_a_scalar_is_formatted,
+    method_is_called_on_another_class,
+    sets_of_ints_are_combined,
+    size_is_joined_with_a_float,
+    write_through_a_view_fails,
+    set_keeps_its_order,
+    reversed_list_shrinks,
+    empty_slot_is_read,
+    copy_reads_each_slot_once,
+    shapes_clash_while_symbolic,
+    leaf_is_scaled_in_place_by_a_changing_float,
+    error_that_fakes_miss_follows_a_write,
+]
+
+CAPTURED, FELL_BACK = "one graph ran", "no graph ran"
+
+# What becomes of each call, where not all are captured. A refusal is given by words of the tracer's reason.
+KNOWN_GAPS = {
+    method_is_called_on_another_class: ["a method of set is called on something else"],
+    size_is_joined_with_a_float: ["is joined with items that are not ints"],
+    write_through_a_view_fails: ["autograd may object first"],
+    leaf_is_scaled_in_place_by_a_changing_float: ["autograd may object first"],
+    set_keeps_its_order: ["a set whose order depends on its history"],
+    reversed_list_shrinks: ["an iterator over a new set or a changed container"],
+    error_that_fakes_miss_follows_a_write: [CAPTURED, FELL_BACK],  # only running the graph finds the error
+}
+
+
+def plain(function, **options):
+    return function
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
 def test_agrees_with_plain_python(program):
-    want = program(lambda function, **options: function)
-    assert program(lambda function, **options: tracer.compile(function, backend="eager", **options)) == want
+    assert program(lambda function, **options: tracer.compile(function, backend="eager", **options)) == program(plain)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_is_captured_whole(program):
+    fates = []
+
+    def jit(function, fullgraph=True, **options):
+        def with_a_graph(x, *args):
+            """Has an operation and hands an exception back, so that every call has a graph to count."""
+            try:
+                return x + 1, function(*args), None
+            except Exception as error:
+                return x + 1, None, error
+
+        graphs = Graphs()
+        compiled = whole(with_a_graph, graphs, **options)
+
+        def call(*args):
+            runs = graphs.runs
+            try:
+                _, result, error = compiled(torch.ones(1), *args)
+            except tracer.Unsupported as refusal:
+                fates.append(refusal.reason)
+                return function(*args)
+            fates.append({0: FELL_BACK, 1: CAPTURED}[graphs.runs - runs])
+            if error is not None:
+                raise error
+            return result
+
+        return call
+
+    assert program(jit) == program(plain)
+    expected = KNOWN_GAPS.get(program, [CAPTURED] * len(fates))
+    assert fates and all(words in fate for words, fate in zip(expected, fates, strict=True)), fates
