@@ -28,7 +28,8 @@ from polyfills.dynamo import dict_order, messages, primitives, repairs, reprs, s
 from polyfills.dynamo.calls import call_substitution
 from polyfills.dynamo.edits import Edits
 from polyfills.dynamo.facts import observe
-from polyfills.dynamo.values import Keywords, NotStatic, Shortcut, Translator, Variable
+from polyfills.dynamo.values import Keywords, Shortcut, Translator, Variable
+from polyfills.skeletons import NotStatic
 
 _SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
     **primitives.SHORTCUTS,

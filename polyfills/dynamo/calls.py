@@ -7,20 +7,10 @@ from typing import Any
 from optree import PyTreeSpec
 
 from polyfills.dynamo.stand_ins import StandInVariable
-from polyfills.dynamo.values import (
-    Keywords,
-    NotStatic,
-    Translator,
-    Variable,
-    constant,
-    natively,
-    pinned,
-    traced,
-    type_of,
-    wrap,
-)
+from polyfills.dynamo.values import Keywords, Translator, Variable, constant, natively, pinned, traced, type_of, wrap
 from polyfills.optree_c import inspecting
 from polyfills.registry import Substitution
+from polyfills.skeletons import NotStatic
 
 
 def call_substitution(tx: Translator, substitution: Substitution, args: list[Variable], kwargs: Keywords) -> Variable:

@@ -11,8 +11,9 @@ from torch._dynamo.variables.ctx_manager import ContextWrappingVariable
 from torch._guards import TracingContext
 
 from polyfills.dynamo.facts import observe
-from polyfills.dynamo.values import NotStatic, Shortcut, Translator, Variable, constant, wrap
+from polyfills.dynamo.values import Shortcut, Translator, Variable, constant, wrap
 from polyfills.registry import Substitution, untraceable
+from polyfills.skeletons import NotStatic
 
 _Blocks = list[tuple[str, bool]]
 _blocks_by_trace: weakref.WeakKeyDictionary[TracingContext, _Blocks] = weakref.WeakKeyDictionary()

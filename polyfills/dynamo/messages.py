@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 
 from torch._dynamo.variables import LazyVariableTracker
 
-from polyfills.dynamo.values import HOOKS, NotStatic, Shortcut, Translator, Variable, pinned, refuse
+from polyfills.dynamo.values import HOOKS, Shortcut, Translator, Variable, pinned, refuse
 from polyfills.optree_c import matching
+from polyfills.skeletons import NotStatic
 
 
 class _UnknownMessage(Variable):

@@ -14,20 +14,9 @@ from polyfills import registry
 from polyfills.dynamo import dict_order
 from polyfills.dynamo.facts import observe
 from polyfills.dynamo.specs import SpecVariable, from_state
-from polyfills.dynamo.values import (
-    Hole,
-    NotStatic,
-    Shortcut,
-    Translator,
-    Variable,
-    constant,
-    is_atom,
-    pinned,
-    refuse,
-    type_of,
-    wrap,
-)
+from polyfills.dynamo.values import Shortcut, Translator, Variable, constant, is_atom, pinned, refuse, type_of, wrap
 from polyfills.optree_c import containers, layout, node_types
+from polyfills.skeletons import Hole, NotStatic
 
 
 def _untraceable(tx: Translator, reason: Variable) -> Variable:

@@ -15,7 +15,8 @@ from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.functions import FunctoolsPartialVariable
 
 from polyfills.dynamo.facts import require
-from polyfills.dynamo.values import Hole, Keywords, Translator, Variable, emit_call, pinned, refuse, wrap
+from polyfills.dynamo.values import Keywords, Translator, Variable, emit_call, pinned, refuse, wrap
+from polyfills.skeletons import Hole
 
 Partial = optree.functools.partial
 

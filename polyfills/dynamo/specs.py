@@ -13,11 +13,13 @@ from torch._guards import Source
 
 from polyfills.dynamo.calls import call_substitution
 from polyfills.dynamo.facts import observe, require
-from polyfills.dynamo.states import Path, outline_of, replace_objects
-from polyfills.dynamo.values import Hole, Keywords, Translator, Variable, emit_call, refuse, wrap
+from polyfills.dynamo.states import Path, replace_objects
+from polyfills.dynamo.values import Keywords, Translator, Variable, emit_call, refuse, wrap
 from polyfills.optree_c import layout
+from polyfills.optree_c.guarding import SameSpec
 from polyfills.optree_c.node_types import registration_of
 from polyfills.registry import lookup
+from polyfills.skeletons import Hole
 
 
 class SpecVariable(Variable):
@@ -82,7 +84,7 @@ class SpecVariable(Variable):
 
 def wrap_new(tx: Translator, spec: PyTreeSpec) -> SpecVariable:
     """The variable for a spec that was made during the trace."""
-    return SpecVariable(spec, [hole.variable for hole in _holes_of(spec)])
+    return SpecVariable(spec, [hole.value for hole in _holes_of(spec)])
 
 
 def wrap_input(builder: VariableBuilder, spec: PyTreeSpec) -> Variable:
@@ -90,16 +92,7 @@ def wrap_input(builder: VariableBuilder, spec: PyTreeSpec) -> Variable:
     tx, source = builder.tx, builder.source
     if not layout.is_rebuildable(spec):
         refuse("a type in this PyTreeSpec is no longer registered as it was")
-    state = layout.state_of(spec)
-    outline = outline_of(state)
-
-    def is_alike(other: Any) -> bool:
-        return other is spec or (
-            type(other) is PyTreeSpec and outline_of(layout.state_of(other)) == outline and layout.is_rebuildable(other)
-        )
-
     builder.install_guards(GuardBuilder.TYPE_MATCH)
-    require(tx.output, source, is_alike, f"{source.name} is a PyTreeSpec of the same structure")
     state_source: Source = CallFunctionNoArgsSource(AttrSource(source, "__getstate__"))
     holes: dict[int, Hole] = {}
 
@@ -109,7 +102,13 @@ def wrap_input(builder: VariableBuilder, spec: PyTreeSpec) -> Variable:
             holes[id(value)] = Hole(Variable.build(tx, value, value_source))
         return holes[id(value)]
 
-    variable = from_state(tx, replace_objects(state, hole_for))
+    variable = from_state(tx, replace_objects(layout.state_of(spec), hole_for))
+    is_same = SameSpec(_emptied(variable.spec))
+
+    def is_alike(other: Any) -> bool:
+        return other is spec or (type(other) is PyTreeSpec and is_same(other) and layout.is_rebuildable(other))
+
+    require(tx.output, source, is_alike, f"{source.name} is a PyTreeSpec of the same structure")
     variable.source = source
     tracked: Variable = tx.output.side_effects.track_object_existing(spec, variable)
     return tracked
@@ -127,6 +126,12 @@ def _holes_of(spec: PyTreeSpec) -> list[Hole]:
     holes: dict[Hole, None] = {}
     replace_objects(layout.state_of(spec), lambda hole, _: holes.setdefault(hole))
     return list(holes)
+
+
+def _emptied(spec: PyTreeSpec) -> PyTreeSpec:
+    """The spec with an empty hole for each hole, so that a guard keeps no variable alive."""
+    empties = {hole: Hole(None) for hole in _holes_of(spec)}
+    return layout.build_spec(replace_objects(layout.state_of(spec), lambda hole, _: empties[hole]))
 
 
 def _numbered(spec: PyTreeSpec) -> layout.State:

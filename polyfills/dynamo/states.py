@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from polyfills.dynamo.values import is_atom
+from polyfills.dynamo.values import ATOM_TYPES, is_atom
+from polyfills.optree_c.guarding import is_constant
 from polyfills.optree_c.layout import (
     CUSTOM,
     DEFAULTDICT,
@@ -37,7 +38,7 @@ def _replace_in_node(node: Node, path: Path, replace: Callable[[Any, Path], obje
         return value if is_atom(value) else replace(value, (*path, *indices))
 
     def each(keys: Any, *indices: int) -> list[Any]:
-        return [key if _is_constant(key) else one(key, *indices, i) for i, key in enumerate(keys)]
+        return [key if is_constant(key, ATOM_TYPES) else one(key, *indices, i) for i, key in enumerate(keys)]
 
     kind, arity, metadata, entries, cls, num_leaves, num_nodes, original_keys = node
     if kind == CUSTOM:
@@ -51,26 +52,3 @@ def _replace_in_node(node: Node, path: Path, replace: Callable[[Any, Path], obje
     if original_keys is not None:
         original_keys = each(original_keys, ORIGINAL_KEYS)
     return kind, arity, metadata, entries, cls, num_leaves, num_nodes, original_keys
-
-
-def _is_constant(key: Any) -> bool:
-    return all(map(_is_constant, key)) if type(key) is tuple else is_atom(key)
-
-
-def outline_of(state: State) -> object:
-    """What two states share if they differ only in objects that are not constants.
-
-    Unlike `==` on specs, it tells `1` from `True` and from `1.0`, and one key order from another.
-    """
-    numbers: dict[int, int] = {}
-    nodes, *options = replace_objects(state, lambda obj, _: [numbers.setdefault(id(obj), len(numbers))])
-    return [None if node[KIND] == LEAF else _exact(node) for node in nodes], options
-
-
-def _exact(value: Any) -> object:
-    cls = type(value)
-    if cls is int or cls is str or value is None:
-        return value
-    if cls is tuple or cls is list:
-        return cls, [_exact(item) for item in value]
-    return cls, repr(value) if cls in (float, complex, bytes) else id(value)

@@ -7,7 +7,7 @@ spend milliseconds on each leaf to interpret the polyfill.
 import functools
 import inspect
 import itertools
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
@@ -17,14 +17,13 @@ from optree import _C
 from torch._dynamo.exc import raise_observed_exception
 from torch._dynamo.source import TypeSource
 from torch._dynamo.utils import lazily_unpack
-from torch._dynamo.variables import BaseListVariable, ConstDictVariable
+from torch._dynamo.variables import ConstDictVariable
 
 from polyfills.dynamo import dict_order
+from polyfills.dynamo.nodes import VariableReader, storage_of, stored_entries
 from polyfills.dynamo.primitives import check_disguise, kind_of
 from polyfills.dynamo.specs import SpecVariable
 from polyfills.dynamo.values import (
-    Hole,
-    NotStatic,
     Shortcut,
     Translator,
     Variable,
@@ -36,87 +35,47 @@ from polyfills.dynamo.values import (
     wrap,
 )
 from polyfills.optree_c import containers, flattening, layout, matching, rebuilding
+from polyfills.skeletons import MAX_DEPTH, Hole, NotStatic, skeleton_of
 
-_MAX_DEPTH = 64  # a deeper tree, or a cycle, is left to the polyfills, which do not recurse
 _FORGETS_STORED_ORDER = torch.__version__.startswith(("2.14", "2.15"))
 
 
-class _Skeleton:
-    def __init__(self, tx: Translator, tree: Variable, none_is_leaf: bool, namespace: str) -> None:
-        self._tx = tx
+class _OptreeReader(VariableReader):
+    def __init__(self, tx: Translator, none_is_leaf: bool, namespace: str) -> None:
+        super().__init__(tx)
         self._none_is_leaf = none_is_leaf
         self._namespace = namespace
-        self._holes: dict[int, Hole] = {}
-        self.root = self._copy(tree, 0)
+        self.holes: dict[int, Hole] = {}
 
-    def hole_for(self, part: object) -> Hole:
-        """The variable that a part of the skeleton was made from."""
-        return self._holes[id(part)]
-
-    def _copy(self, tree: Variable, depth: int) -> object:
-        hole = Hole(tree)
-        cls = type_of(tree)
-        check_disguise(self._tx, cls, tree.source and TypeSource(tree.source), self._namespace)
-        kind = kind_of(self._tx, cls, self._none_is_leaf, self._namespace)
-        if kind == layout.CUSTOM or depth > _MAX_DEPTH:
+    def node_type(self, value: Variable) -> type | None:
+        cls = type_of(value)
+        check_disguise(self.tx, cls, value.source and TypeSource(value.source), self._namespace)
+        kind = kind_of(self.tx, cls, self._none_is_leaf, self._namespace)
+        if kind == layout.CUSTOM:
             raise NotStatic
-        part = hole if kind == layout.LEAF else self._copy_node(tree.realize(), cls, kind, depth + 1)
-        self._holes[id(part)] = hole
-        return part
+        if kind == layout.NAMEDTUPLE and len([*self.children(value)]) != len(cls._fields):  # type: ignore[attr-defined]
+            raise NotStatic
+        _check_stored_order(self.tx, value)
+        return None if kind == layout.LEAF else cls
 
-    def _copy_node(self, node: Any, cls: Any, kind: int, depth: int) -> object:
-        if kind == layout.NONE:
-            return None
-        if kind in layout.DICT_KINDS:
-            entries = _stored_entries(self._tx, node)
-            items = {constant(key): self._copy(value, depth) for key, value in entries}
-            if kind != layout.DEFAULTDICT:
-                return cls(items)
-            return cls(_default_factory(self._tx, node), items)
-        storage = _storage_of(node, BaseListVariable)
-        children = [self._copy(child, depth) for child in storage.items]
-        if kind == layout.DEQUE:
-            return deque(children, constant(storage.maxlen))
-        if kind == layout.NAMEDTUPLE:
-            if len(children) != len(cls._fields):
-                raise NotStatic
-            return tuple.__new__(cls, children)
-        return cls(children)
+    def remember(self, copy: object, node: Variable) -> None:
+        self.holes[id(copy)] = Hole(node)
 
 
-def _storage_of(container: Variable, expected: type) -> Any:
-    """The variable with a container's items. Before torch 2.16, a subclass keeps it apart."""
-    storage = vars(container.realize()).get("_base_vt") or container.realize()
-    if not isinstance(storage, expected):
-        raise NotStatic
-    return storage
-
-
-def _stored_entries(tx: Translator, mapping: Variable) -> list[tuple[Variable, Variable]]:
-    """Keys and values in the order in which C sees them, which is then guarded."""
-    storage = _storage_of(mapping, ConstDictVariable)
-    if not isinstance(storage.items, dict):  # a view of an object's attributes
-        raise NotStatic
-    if storage.source:
-        storage.install_dict_keys_match_guard()
-        tx.output.guard_on_key_order.add(storage.source)
-        if _FORGETS_STORED_ORDER and type_of(mapping) is OrderedDict:
-            real = tx.output.resolve_source_value(storage.source)
-            if list(real) != list(dict.keys(real)):
-                refuse("this torch cannot see an OrderedDict as optree does after move_to_end")
-    return [(key.vt, value) for key, value in dict.items(storage.items)]
+def _check_stored_order(tx: Translator, node: Variable) -> None:
+    if (
+        _FORGETS_STORED_ORDER
+        and type_of(node) is OrderedDict
+        and (source := storage_of(node, ConstDictVariable).source)
+    ):
+        real = tx.output.resolve_source_value(source)
+        if list(real) != list(dict.keys(real)):
+            refuse("this torch cannot see an OrderedDict as optree does after move_to_end")
 
 
 def _stored_keys(tx: Translator, mapping: Variable) -> Variable:
-    return wrap(tx, [Hole(key) for key, _ in _stored_entries(tx, mapping)])
-
-
-def _default_factory(tx: Translator, mapping: Variable) -> object:
-    factory = mapping.tp_getattro_impl(tx, "default_factory")
-    try:
-        return constant(factory)
-    except NotStatic:
-        return Hole(factory)
+    _check_stored_order(tx, mapping)
+    return wrap(tx, [Hole(key) for key, _ in stored_entries(tx, mapping)])
 
 
 def _flatten(
@@ -135,15 +94,15 @@ def _flatten(
         raise NotStatic
     for each in (name, ""):  # C is about to read both modes
         dict_order.mode_of(tx, each)
-    return wrap(tx, natively(original, _Skeleton(tx, tree, flag, name).root, None, flag, name))
+    return wrap(tx, natively(original, skeleton_of(_OptreeReader(tx, flag, name), tree), None, flag, name))
 
 
 def _flatten_up_to(tx: Translator, self: Variable, tree: Variable, /) -> Variable:
     if not isinstance(self, SpecVariable) or self.holes:
         raise NotStatic
-    skeleton = _Skeleton(tx, tree, self.spec.none_is_leaf, self.spec.namespace)
-    subtrees = natively(self.spec.flatten_up_to, skeleton.root)
-    return wrap(tx, [skeleton.hole_for(subtree) for subtree in subtrees])
+    reader = _OptreeReader(tx, self.spec.none_is_leaf, self.spec.namespace)
+    subtrees = natively(self.spec.flatten_up_to, skeleton_of(reader, tree))
+    return wrap(tx, [reader.holes.get(id(subtree), subtree) for subtree in subtrees])
 
 
 def _unflatten(tx: Translator, self: Variable, leaves: Variable, /) -> Variable:
@@ -171,7 +130,7 @@ def _is_plain(nodes: tuple[layout.Node, ...]) -> bool:
             return False
         first_child = len(heights) - arity
         heights[first_child:] = [1 + max(heights[first_child:], default=0)]
-    return heights[0] <= _MAX_DEPTH
+    return heights[0] <= MAX_DEPTH
 
 
 # Keyed by the polyfills, so that none applies to an original whose polyfill a user has replaced.

@@ -15,6 +15,8 @@ from torch._dynamo.source import GlobalSource
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch._dynamo.variables.base import ValueMutationNew
 
+from polyfills.skeletons import Hole, NotStatic
+
 Translator = InstructionTranslatorBase
 Variable = variables.VariableTracker
 Keywords = dict[str, Variable]
@@ -22,7 +24,8 @@ Shortcut = Callable[..., Variable]
 """Takes a translator and a function's arguments, and answers in place of tracing the function."""
 
 LITERAL_TYPES = (type(None), bool, int, float, complex, str, bytes)
-SINGLETON_TYPES = (type, enum.Enum, optree.PyTreeKind, torch.dtype)
+ATOM_TYPES = frozenset({*LITERAL_TYPES, optree.PyTreeKind, torch.dtype})
+SINGLETON_TYPES = (type, enum.Enum)
 
 # Dynamo's variables have a method for each of CPython's type slots, and each version has more.
 HOOKS = (
@@ -33,23 +36,9 @@ HOOKS = (
 )
 
 
-class NotStatic(Exception):
-    """A shortcut does not apply, and has had no effect. The function is traced instead."""
-
-
-class Hole:
-    """Stands, inside a real spec or tree, for an object that exists only at run time."""
-
-    def __init__(self, variable: Variable) -> None:
-        self.variable = variable
-
-    def __call__(self) -> NoReturn:  # only a callable can be a `default_factory`
-        raise AssertionError("a hole was called")
-
-
 def is_atom(value: object) -> bool:
     """Whether a value is immutable, and has no parts."""
-    return type(value) in LITERAL_TYPES or issubclass(type(value), SINGLETON_TYPES)
+    return type(value) in ATOM_TYPES or issubclass(type(value), SINGLETON_TYPES)
 
 
 def type_of(variable: Variable) -> type:
@@ -65,7 +54,7 @@ def constant(variable: Variable) -> Any:
     cls = type_of(variable)
     if cls is tuple and isinstance(variable, variables.TupleVariable):
         return tuple(map(constant, variable.items))
-    if (cls in LITERAL_TYPES or issubclass(cls, SINGLETON_TYPES)) and variable.is_python_constant():
+    if (cls in ATOM_TYPES or issubclass(cls, SINGLETON_TYPES)) and variable.is_python_constant():
         return variable.as_python_constant()
     raise NotStatic
 
@@ -107,7 +96,7 @@ def wrap(tx: Translator, value: Any) -> Variable:
     """The variable for new built-in containers around atoms, specs and holes."""
     cls = type(value)
     if cls is Hole:
-        variable: Variable = value.variable
+        variable: Variable = value.value
     elif cls in LITERAL_TYPES or cls is optree.PyTreeSpec:
         variable = Variable.build(tx, value)
     elif is_atom(value):

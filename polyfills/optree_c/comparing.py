@@ -30,7 +30,8 @@ from polyfills.optree_c.layout import (
 from polyfills.optree_c.node_types import registration_of
 from polyfills.registry import substitute_in_graph, untraceable
 
-_SELF_CONTAINED_HASHES = tuple(cls.__hash__ for cls in (object, type(None), str, int, float, complex, bytes, Enum))
+_SELF_CONTAINED: tuple[Any, ...] = (object, type(None), str, int, float, complex, bytes, Enum)
+_SELF_CONTAINED_HASHES = tuple(cls.__hash__ for cls in _SELF_CONTAINED)
 
 
 @substitute_in_graph(PyTreeSpec.__eq__, can_constant_fold_through=True)
