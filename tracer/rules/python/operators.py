@@ -7,6 +7,7 @@ import operator
 import types
 from typing import Any
 
+from polyfills.naming import type_name
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Identity, Sym, Value
 from tracer.rules.python import numbers
@@ -67,13 +68,7 @@ def try_the_rest(attempts: tuple[Attempt, ...], symbol: str, left: Any, right: A
         return result
     if symbol in ("==", "!="):
         return (left is right) == (symbol == "==")
-    raise TypeError(_complaint(symbol).format(_type_name(left), _type_name(right)))
-
-
-def _type_name(value: object) -> str:
-    cls = type(value)
-    is_qualified = cls.__flags__ & kinds.IMMUTABLE_TYPE and cls.__module__ != "builtins"
-    return f"{cls.__module__}.{cls.__name__}" if is_qualified else cls.__name__
+    raise TypeError(_complaint(symbol).format(type_name(type(left)), type_name(type(right))))
 
 
 def _arithmetic(name: str, in_place: bool) -> None:
@@ -235,7 +230,7 @@ _NOT_A_CONTAINER = _wording_of_bad_container()
 
 def _search(container: Any, item: object) -> bool:
     if not hasattr(type(container), "__iter__") and not hasattr(type(container), "__getitem__"):
-        raise TypeError(_NOT_A_CONTAINER.format(_type_name(container)))
+        raise TypeError(_NOT_A_CONTAINER.format(type_name(type(container))))
     for member in container:  # noqa: SIM110 - a generator could not be resumed after a break
         if member is item or member == item:
             return True

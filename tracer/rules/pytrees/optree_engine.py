@@ -11,9 +11,10 @@ from optree import _C, PyTreeSpec
 from optree.registry import _NODETYPE_REGISTRY
 
 from polyfills.optree_c import layout
+from polyfills.skeletons import BUILT_IN_NODES, Hole
 from tracer.heap.values import MISSING, Value
 from tracer.rules.ambient.probes import probe
-from tracer.rules.pytrees.skeletons import BUILT_IN_NODES, Leaf, TreeFolder, fold_on_structure
+from tracer.rules.pytrees.skeletons import TreeFolder, fold_on_structure
 from tracer.rules.pytrees.specs import real_spec
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED, function_rule, rule
@@ -114,7 +115,7 @@ def _fold_unflatten(space: Space, spec: Value, leaves: Value) -> Value:
                 raise NotStatic
             return space.then(space.call(_take, (leaves, real.num_leaves + 1)), _unflatten, spec)
         items = space.contents(space.force(leaves))
-        return folder.from_real(space.native(real.unflatten, map(Leaf, items)))
+        return folder.from_real(space.native(real.unflatten, map(Hole, items)))
 
     return fold_on_structure(space, _unflatten, run)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch.utils._pytree as engine
 
+from polyfills.skeletons import BUILT_IN_NODES, Hole
 from tracer.heap.values import MISSING, Value
-from tracer.rules.pytrees.skeletons import BUILT_IN_NODES, Leaf, TreeFolder, fold_on_structure
+from tracer.rules.pytrees.skeletons import TreeFolder, fold_on_structure
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED, function_rule
 from tracer.space.space import Space
@@ -111,7 +112,7 @@ def _fold_unflatten(space: Space, function: Value, spec: Value, leaves: Value) -
         if space.type_of(leaves) not in (list, tuple):
             raise NotStatic
         folder = _EngineFolder(space)
-        items = [*map(Leaf, space.contents(space.force(leaves)))]
+        items = [*map(Hole, space.contents(space.force(leaves)))]
         return folder.from_real(space.native(original, folder.spec(spec), items))
 
     return fold_on_structure(space, original, run)

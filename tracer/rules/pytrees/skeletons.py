@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import collections
-import types
 from collections.abc import Callable
 from typing import Any
 
+from polyfills import skeletons
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import Value
@@ -15,16 +14,6 @@ from tracer.settings import config
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
-
-BUILT_IN_NODES = (dict, list, tuple, collections.OrderedDict, collections.defaultdict, collections.deque)
-_MAX_DEPTH = 100  # deeper trees, and cyclic ones, are left to the polyfills
-
-
-class Leaf:
-    __slots__ = ("value",)
-
-    def __init__(self, value: Value) -> None:
-        self.value = value
 
 
 class TreeFolder(Folder):
@@ -41,37 +30,32 @@ class TreeFolder(Folder):
             self._answers[id(cls)] = self._is_node(cls)
         return self._answers[id(cls)]
 
-    def skeleton(self, tree: Value, depth: int = 0) -> Any:
-        space = self.space
-        cls: Any = space.visible_type(tree)
-        if not self.is_node(cls):
-            return Leaf(tree)
-        if cls is types.NoneType:
-            return None
-        if depth > _MAX_DEPTH:
-            raise NotStatic
-        tree = space.force(tree)
-        data = space.contents(tree)
-        real: Any
-        if issubclass(cls, dict):
-            real = cls(self.to_real(space.member(tree, "default_factory"))) if cls is collections.defaultdict else cls()
-            for key, item in dict.items(data):
-                real[key if type(key) is str else self.to_real(key)] = self.skeleton(item, depth + 1)
-            for key in data if cls is collections.OrderedDict else ():
-                real.move_to_end(self.to_real(key))
-        else:
-            items = [self.skeleton(item, depth + 1) for item in data]
-            if cls is collections.deque:
-                real = cls(items, data.maxlen)
-            elif cls is list or cls is tuple or kinds.is_struct_sequence(cls):
-                real = cls(items)
-            else:
-                real = tuple.__new__(cls, items)
-        return self.remember(real, tree)
+    def node_type(self, value: Value) -> type | None:
+        cls = self.space.visible_type(value)
+        answer = self._answers.get(id(cls))
+        return cls if answer or (answer is None and self.is_node(cls)) else None
+
+    def children(self, sequence: Value) -> Any:
+        return self.space.contents(self.space.force(sequence))
+
+    def entries(self, mapping: Value) -> list[tuple[object, Value]]:
+        stored = dict.items(self.children(mapping))
+        return [(key if type(key) is str else self.to_real(key), item) for key, item in stored]
+
+    def key_order(self, ordered_dict: Value) -> list[object]:
+        return [self.to_real(key) for key in self.children(ordered_dict)]
+
+    def setting(self, node: Value, name: str) -> Any:
+        if name == "maxlen":
+            return self.children(node).maxlen
+        return self.to_real(self.space.member(self.space.force(node), name))
+
+    def skeleton(self, tree: Value) -> Any:
+        return skeletons.skeleton_of(self, tree)
 
     def from_real(self, real: Any) -> Value:
         kind = type(real)
-        if kind is Leaf:
+        if kind is skeletons.Hole:
             return real.value
         if kind is not tuple and issubclass(kind, tuple) and not self.has_seen(real):
             return self.space.new_sequence(kind, map(self.from_real, real))
@@ -102,7 +86,7 @@ def fold_on_structure(space: Space, original: Any, run: Callable[[], Value]) -> 
         return DECLINED
     try:
         result = run()
-    except (NotStatic, Raised, Unsupported):
+    except (NotStatic, skeletons.NotStatic, Raised, Unsupported):
         return DECLINED
     space.folded[original] = None
     return result

@@ -6,12 +6,12 @@ tuple of values. The polyfills see a spec only through the three operations that
 
 from __future__ import annotations
 
-import enum
 from typing import Any
 
 from optree import PyTreeSpec
 
 from polyfills.optree_c import layout
+from polyfills.optree_c.guarding import SameSpec, holds_only_constants
 from tracer.guards.gate import HOLE
 from tracer.heap import kinds
 from tracer.heap.values import Obj, Value
@@ -21,43 +21,12 @@ from tracer.space.rulebook import DECLINED, RECIPES, rule
 from tracer.space.space import Space
 
 
-def _is_constant(real: Any) -> bool:
-    kind = type(real)
-    if kind is tuple:
-        return all(map(_is_constant, real))
-    return kind in kinds.ATOMS or issubclass(kind, (type, enum.Enum))
-
-
-def _holds_only_constants(state: Any) -> bool:
-    for node in state[0]:
-        kind, metadata = node[layout.KIND], node[layout.METADATA]
-        if kind in layout.DICT_KINDS:
-            metadata = (*layout.keys_of(node), metadata[0] if kind == layout.DEFAULTDICT else None)
-        if (metadata is not None and not _is_constant(metadata)) or not _is_constant(node[layout.ENTRIES]):
-            return False
-    return True
-
-
-class SameSpec:
-    """Tells specs apart where `==` does not: by key order, types of keys, entries and namespace."""
-
-    def __init__(self, spec: PyTreeSpec) -> None:
-        self._spec = spec
-        self._text = repr(spec.__getstate__())
-
-    def __call__(self, other: PyTreeSpec) -> bool:
-        return other is self._spec or (other == self._spec and repr(other.__getstate__()) == self._text)
-
-    def __repr__(self) -> str:
-        return f"is_same_spec({self._spec})"
-
-
 def _data(space: Any, spec: Obj) -> Any:
     if spec.data is None:
         source = spec.source
         assert source is not None
         state = source.real.__getstate__()
-        if _holds_only_constants(state):
+        if holds_only_constants(state, kinds.ATOMS):
             source.expect(f"{space.gate.constant(SameSpec(source.real))}({HOLE})")
             spec.data = source.real
         else:
@@ -72,7 +41,7 @@ def real_spec(folder: Folder, spec: Obj) -> PyTreeSpec:
         if spec.known is None:
             spec.known = {}
             state = folder.to_real(data) if spec.source is None else None
-            if state is not None and _holds_only_constants(state):
+            if state is not None and holds_only_constants(state, kinds.ATOMS):
                 spec.known[PyTreeSpec] = layout.build_spec(state)
         if not spec.known:
             raise NotStatic
