@@ -1,7 +1,7 @@
 """From a tree to its leaves: all at once with a spec, or one at a time."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 from optree import _C, PyTreeSpec
 
@@ -17,6 +17,19 @@ Predicate = Callable[[Any], object]
 _MAX_DEPTH = _C.MAX_RECURSION_DEPTH
 _TOO_DEEP = "Maximum recursion depth exceeded during flattening the tree."
 _TOO_MANY_CHILDREN = "returned inconsistent number of children and number of entries"
+
+
+class Access(NamedTuple):
+    """All that `walk` asks of a tree. With its own answers, a frontend can run `walk` for real on its values."""
+
+    type_of: Callable[[Any], Any]
+    kind_of: Callable[[type, bool, str], int]
+    open_built_in: Callable[[Any, int, bool], tuple[Any, Sequence[Any], Any, Any]]
+    open_custom: Callable[[Any, str], tuple[Any, Any, Any]]
+    is_insertion_ordered: Callable[[str, bool], bool]
+
+
+_DIRECT = Access(type, kind_of, open_built_in, open_custom, _C.is_dict_insertion_ordered)
 
 
 @substitute_in_graph(_C.is_leaf)
@@ -35,7 +48,7 @@ def is_leaf(
 def flatten(
     tree: object, /, leaf_predicate: Predicate | None = None, none_is_leaf: bool = False, namespace: str = ""
 ) -> tuple[list[Any], PyTreeSpec]:
-    leaves, state = _flatten(tree, leaf_predicate, none_is_leaf, namespace, entries_first=False)
+    leaves, state = walk(tree, leaf_predicate, none_is_leaf, namespace, entries_first=False)
     return leaves, build_spec(state)
 
 
@@ -43,12 +56,17 @@ def flatten(
 def flatten_with_path(
     tree: object, /, leaf_predicate: Predicate | None = None, none_is_leaf: bool = False, namespace: str = ""
 ) -> tuple[list[tuple[Any, ...]], list[Any], PyTreeSpec]:
-    leaves, state = _flatten(tree, leaf_predicate, none_is_leaf, namespace, entries_first=True)
+    leaves, state = walk(tree, leaf_predicate, none_is_leaf, namespace, entries_first=True)
     return leaf_paths(state[0]), leaves, build_spec(state)
 
 
-def _flatten(
-    tree: object, predicate: Predicate | None, none_is_leaf: bool, namespace: str, entries_first: bool
+def walk(
+    tree: object,
+    predicate: Predicate | None,
+    none_is_leaf: bool,
+    namespace: str,
+    entries_first: bool,
+    access: Access = _DIRECT,
 ) -> tuple[list[Any], State]:
     """Visit a tree depth first. `entries_first` counts a custom node's entries before its children.
 
@@ -57,8 +75,9 @@ def _flatten(
     check_callback(predicate)
     none_is_leaf = as_bool(none_is_leaf)
     check_namespace(namespace)
-    sort_keys = not _C.is_dict_insertion_ordered(namespace)
-    uses_namespace = _C.is_dict_insertion_ordered(namespace, False)
+    type_of, kind_of, open_built_in, open_custom, is_insertion_ordered = access
+    sort_keys = not is_insertion_ordered(namespace, True)
+    uses_namespace = is_insertion_ordered(namespace, False)
     leaves: list[Any] = []
     nodes: list[Node] = []
     ancestors: list[tuple[Any, ...]] = []
@@ -78,7 +97,7 @@ def _flatten(
             if len(ancestors) > _MAX_DEPTH:
                 raise RecursionError(_TOO_DEEP)
             if predicate is None or not as_bool(predicate(child)):
-                kind = kind_of(type(child), none_is_leaf, namespace)
+                kind = kind_of(type_of(child), none_is_leaf, namespace)
                 if kind != LEAF:
                     break
             leaves.append(child)
@@ -105,7 +124,7 @@ def _flatten(
                 entries = entries if issubclass(type(entries), tuple) else tuple(entries)
                 max_arity = len(as_tuple(entries))
             container, steps = None, as_iterator(children)
-            description = (kind, metadata, entries, type(child), None)
+            description = (kind, metadata, entries, type_of(child), None)
         else:
             container, keys, metadata, original_keys = open_built_in(child, kind, sort_keys)
             steps = iter(keys)

@@ -1,7 +1,7 @@
 """Matches a tree against a spec, to find the subtree that lies at each of the spec's leaves."""
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from optree import _C, PyTreeSpec
@@ -16,10 +16,12 @@ from polyfills.optree_c.layout import (
     DICT_KINDS,
     KIND,
     LEAF,
+    LIST,
     METADATA,
     NAMEDTUPLE,
     NONE,
     STRUCTSEQUENCE,
+    TUPLE,
     Node,
     complete_state_of,
     keys_of,
@@ -27,10 +29,20 @@ from polyfills.optree_c.layout import (
 from polyfills.optree_c.node_types import type_name_of, type_of
 from polyfills.registry import substitute_in_graph
 
+Matcher = Callable[[Node, Any, str], Iterable[Any]]
+"""Takes a node, an object and the namespace, and gives the object's children or raises."""
+
 
 @substitute_in_graph(PyTreeSpec.flatten_up_to)
 def flatten_up_to(self: PyTreeSpec, tree: object, /) -> list[Any]:
     nodes, _, namespace = complete_state_of(self)
+    return subtrees_at_leaves(nodes, tree, namespace, MATCHERS)
+
+
+def subtrees_at_leaves(
+    nodes: tuple[Node, ...], tree: object, namespace: str, matchers: dict[int, Matcher]
+) -> list[Any]:
+    """Only `matchers` look at the tree. With its own, a frontend can run this for real on its values."""
     subtrees = []
     pending = [tree]
     # From the last child to the first, as in C: that decides which mismatch is reported.
@@ -39,21 +51,19 @@ def flatten_up_to(self: PyTreeSpec, tree: object, /) -> list[Any]:
         kind = node[KIND]
         if kind == LEAF:
             subtrees.append(obj)
-        elif kind in DICT_KINDS:
-            pending.extend(_match_dict(node, obj))
-        elif kind == CUSTOM:
-            pending.extend(_match_custom(node, obj, namespace))
-        elif kind in (NAMEDTUPLE, STRUCTSEQUENCE):
-            pending.extend(_match_record(node, obj))
-        elif kind != NONE:
-            pending.extend(_match_sequence(node, obj))
-        elif obj is not None:
-            raise mismatch("Expected None, got", obj)
+        else:
+            pending.extend(matchers[kind](node, obj, namespace))
     subtrees.reverse()
     return subtrees
 
 
-def _match_sequence(node: Node, obj: Any) -> Sequence[Any]:
+def _match_none(node: Node, obj: Any, namespace: str) -> tuple[()]:
+    if obj is not None:
+        raise mismatch("Expected None, got", obj)
+    return ()
+
+
+def _match_sequence(node: Node, obj: Any, namespace: str) -> Sequence[Any]:
     cls = type_of(node)
     if type(obj) is not cls:
         raise _not_an_instance("collections.deque" if cls is deque else cls.__name__, obj)
@@ -63,7 +73,7 @@ def _match_sequence(node: Node, obj: Any) -> Sequence[Any]:
     return children
 
 
-def _match_dict(node: Node, obj: Any) -> list[Any]:
+def _match_dict(node: Node, obj: Any, namespace: str) -> list[Any]:
     cls = type(obj)
     if cls is not dict and cls is not OrderedDict and cls is not defaultdict:
         raise _not_an_instance("dict, collections.OrderedDict, or collections.defaultdict", obj)
@@ -73,7 +83,7 @@ def _match_dict(node: Node, obj: Any) -> list[Any]:
     return [obj[key] for key in keys]
 
 
-def _match_record(node: Node, obj: Any) -> tuple[Any, ...]:
+def _match_record(node: Node, obj: Any, namespace: str) -> tuple[Any, ...]:
     cls = type(obj)
     if node[KIND] == NAMEDTUPLE:
         family = "namedtuple"
@@ -103,6 +113,15 @@ def _match_custom(node: Node, obj: Any, namespace: str) -> list[Any]:
     if len(children) != node[ARITY]:
         raise _arity_mismatch("Custom type", node, len(children), "value", obj)
     return children
+
+
+MATCHERS: dict[int, Matcher] = {
+    NONE: _match_none,
+    CUSTOM: _match_custom,
+    **dict.fromkeys((LIST, TUPLE, DEQUE), _match_sequence),
+    **dict.fromkeys(DICT_KINDS, _match_dict),
+    **dict.fromkeys((NAMEDTUPLE, STRUCTSEQUENCE), _match_record),
+}
 
 
 def mismatch(complaint: str, subtree: object) -> ValueError:

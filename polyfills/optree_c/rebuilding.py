@@ -26,7 +26,7 @@ def tree_unflatten(treespec: Any, leaves: Any) -> Any:
 
 @substitute_in_graph(PyTreeSpec.unflatten)
 def unflatten(self: PyTreeSpec, leaves: Iterable[Any], /) -> Any:
-    return _fold(self, leaves, None, assemble, report_counts=True)
+    return fold(self, leaves, None, assemble, report_counts=True)
 
 
 @substitute_in_graph(PyTreeSpec.traverse)
@@ -43,7 +43,7 @@ def traverse(
 
     check_callback(f_node)
     check_callback(f_leaf)
-    return _fold(self, leaves, f_leaf, visit, report_counts=False)
+    return fold(self, leaves, f_leaf, visit, report_counts=False)
 
 
 @substitute_in_graph(PyTreeSpec.walk)
@@ -61,16 +61,17 @@ def walk(
 
     check_callback(f_node)
     check_callback(f_leaf)
-    return _fold(self, leaves, f_leaf, visit, report_counts=False)
+    return fold(self, leaves, f_leaf, visit, report_counts=False)
 
 
-def _fold(
+def fold(
     spec: PyTreeSpec,
     leaves: Iterable[Any],
     visit_leaf: Callable[[Any], Any] | None,
     visit_node: Callable[[Node, list[Any], str], Any],
     report_counts: bool,
 ) -> Any:
+    """Visit a spec from its leaves up. It never looks at a leaf, so a frontend can run it for real."""
     nodes, _, namespace = complete_state_of(spec)
     remaining = as_iterator(leaves)
     results: list[Any] = []
