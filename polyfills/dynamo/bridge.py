@@ -12,6 +12,7 @@ from typing import Any
 
 import torch._dynamo
 from optree import PyTreeSpec
+from torch._dynamo import convert_frame
 from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.variables import (
@@ -24,16 +25,18 @@ from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 from torch.utils._cxx_pytree import LeafSpec
 
 from polyfills import registry, stdlib
-from polyfills.dynamo import dict_order, messages, primitives, repairs, reprs, specs, structure, tables
+from polyfills.dynamo import dict_order, key_paths, messages, primitives, repairs, reprs, specs, structure, tables
 from polyfills.dynamo.calls import call_substitution
 from polyfills.dynamo.edits import Edits
 from polyfills.dynamo.facts import observe
+from polyfills.dynamo.stack_room import with_stack_room
 from polyfills.dynamo.values import Keywords, Shortcut, Translator, Variable
 from polyfills.skeletons import NotStatic
 
 _SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
     **primitives.SHORTCUTS,
     **structure.SHORTCUTS,
+    **key_paths.SHORTCUTS,
     **dict_order.SHORTCUTS,
     **messages.SHORTCUTS,
     **reprs.SHORTCUTS,
@@ -53,6 +56,7 @@ def install() -> Callable[[], None]:
         _hook_start_of_trace(edits, mirror)
         _hook_inlining(edits, mirror)
         _hook_c_methods(edits, mirror)
+        edits.set_attribute(convert_frame, "_compile", with_stack_room(convert_frame._compile))
         # Code that was compiled under one set of polyfills must not run under the other.
         torch._dynamo.reset_code_caches()
         edits.callback(torch._dynamo.reset_code_caches)

@@ -29,7 +29,11 @@ def is_overridden(tx: Translator) -> bool:
     return bool(_open_blocks(tx))
 
 
-def mode_of(tx: Translator, namespace: str) -> bool:
+def is_ordered(tx: Translator, namespace: str, inherits: bool) -> bool:
+    return _mode_of(tx, namespace) or (inherits and _mode_of(tx, ""))
+
+
+def _mode_of(tx: Translator, namespace: str) -> bool:
     """Whether exactly this namespace is set to insertion order."""
     modes = dict(_open_blocks(tx))
     if namespace in modes:
@@ -90,7 +94,7 @@ def _is_dict_insertion_ordered(
     inherits = True if inherit_global_namespace is None else constant(inherit_global_namespace)
     if type(name) is not str or type(inherits) is not bool:
         raise NotStatic
-    return wrap(tx, mode_of(tx, name) or (inherits and mode_of(tx, "")))
+    return wrap(tx, is_ordered(tx, name, inherits))
 
 
 MODE_READER = Substitution(_C.is_dict_insertion_ordered, read_mode, False, __file__)

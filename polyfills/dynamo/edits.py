@@ -20,9 +20,9 @@ class Edits(contextlib.ExitStack):
         self.callback(members.add if member in members else members.discard, member)
         (members.add if present else members.discard)(member)
 
-    def set_attribute(self, cls: type, name: str, value: object) -> None:
-        self.callback(setattr, cls, name, vars(cls)[name])
-        setattr(cls, name, value)
+    def set_attribute(self, owner: object, name: str, value: object) -> None:
+        self.callback(setattr, owner, name, vars(owner)[name])
+        setattr(owner, name, value)
 
 
 def _store(table: dict[Any, Any], key: object, value: object) -> None:

@@ -1,18 +1,18 @@
 """What the polyfills leave to a frontend: making specs, reading optree's registry, giving up."""
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import optree
-import torch
 from torch._dynamo.utils import unpack_iterable
-from torch._guards import Source
 
 from polyfills import registry
 from polyfills.dynamo import dict_order
 from polyfills.dynamo.facts import observe
+from polyfills.dynamo.nodes import true_class
 from polyfills.dynamo.specs import SpecVariable, from_state
 from polyfills.dynamo.values import Shortcut, Translator, Variable, constant, is_atom, pinned, refuse, type_of, wrap
 from polyfills.optree_c import containers, layout, node_types
@@ -23,41 +23,45 @@ def _untraceable(tx: Translator, reason: Variable) -> Variable:
     refuse(str(reason.as_python_constant()) if reason.is_python_constant() else "no reason given")
 
 
-def _build_spec(tx: Translator, state: Variable) -> Variable:
-    holes: dict[int, Hole] = {}
+class Lowering:
+    """Turns variables into what a real state can hold: constants, and one hole for each other variable."""
 
-    def lower(variable: Variable, *, keep_tuple: bool = False) -> Any:
-        try:
+    def __init__(self, tx: Translator) -> None:
+        self._tx = tx
+        self._holes: dict[int, Hole] = {}
+
+    def each(self, sequence: Variable) -> Any:
+        if sequence.is_constant_none():
+            return None
+        return [self._one(item) for item in unpack_iterable(self._tx, sequence)]
+
+    def metadata(self, kind: int, data: Variable) -> object:
+        if kind == layout.DEFAULTDICT:
+            factory, keys = unpack_iterable(self._tx, data)
+            return self._one(factory), self.each(keys)
+        return self.each(data) if kind in layout.DICT_KINDS else self._one(data, keep_tuple=True)
+
+    def _one(self, variable: Variable, *, keep_tuple: bool = False) -> object:
+        with contextlib.suppress(NotStatic):
             value = constant(variable)
             if is_atom(value) or not keep_tuple:
                 return value
-        except NotStatic:
-            pass
-        return holes.setdefault(id(variable.realize()), Hole(variable))
+        return self._holes.setdefault(id(variable.realize()), Hole(variable))
 
-    def lower_each(sequence: Variable) -> Any:
-        if sequence.is_constant_none():
-            return None
-        return [lower(item) for item in unpack_iterable(tx, sequence)]
+
+def _build_spec(tx: Translator, state: Variable) -> Variable:
+    lower = Lowering(tx)
 
     def lower_node(node: Variable) -> layout.Node:
         kind, arity, data, entries, cls, *counts, original_keys = unpack_iterable(tx, node)
-        metadata: object
-        if constant(kind) == layout.DEFAULTDICT:
-            factory, keys = unpack_iterable(tx, data)
-            metadata = lower(factory), lower_each(keys)
-        elif constant(kind) in layout.DICT_KINDS:
-            metadata = lower_each(data)
-        else:
-            metadata = lower(data, keep_tuple=True)
-        path_entries = lower_each(entries)
+        path_entries = lower.each(entries)
         return (
             constant(kind),
             constant(arity),
-            metadata,
+            lower.metadata(constant(kind), data),
             None if path_entries is None else tuple(path_entries),
             *map(constant, (cls, *counts)),
-            lower_each(original_keys),
+            lower.each(original_keys),
         )
 
     nodes, none_is_leaf, namespace = unpack_iterable(tx, state)
@@ -90,17 +94,8 @@ def kind_of(tx: Translator, cls: type, none_is_leaf: bool, namespace: str) -> in
     return observe(tx.output, node_types.kind_of, cls, none_is_leaf, namespace)
 
 
-def check_disguise(tx: Translator, believed: type, source: Source | None, namespace: str) -> None:
-    """Dynamo takes some objects for instances of another class. Only leaves can afford that.
-
-    `source` leads to the true class, if the object came from outside.
-    """
-    if source is None or issubclass(believed, torch.Tensor):
-        return
-    try:
-        actual = tx.output.resolve_source_value(source)
-    except (NameError, KeyError, NotImplementedError):
-        return  # only guards can follow the sources that Dynamo makes for values of its own
+def check_disguise(tx: Translator, believed: type, actual: type, namespace: str) -> None:
+    """Only leaves can afford to be taken for instances of another class."""
     if actual is not believed:
         for cls in (actual, believed):
             if kind_of(tx, cls, False, namespace) != layout.LEAF:
@@ -108,7 +103,7 @@ def check_disguise(tx: Translator, believed: type, source: Source | None, namesp
 
 
 def _kind_of(tx: Translator, cls: Variable, none_is_leaf: Variable, namespace: Variable) -> Variable:
-    check_disguise(tx, constant(cls), cls.source, constant(namespace))
+    check_disguise(tx, constant(cls), true_class(tx, constant(cls), cls.source), constant(namespace))
     return wrap(tx, kind_of(tx, constant(cls), constant(none_is_leaf), constant(namespace)))
 
 

@@ -1,28 +1,27 @@
-"""Folds on structure: where no user code has to run, optree's C code works on a skeleton.
+"""Runs optree's polyfills for real, on holes. Dynamo would spend milliseconds on each leaf to interpret them.
 
-A skeleton is the tree rebuilt from real containers, with a `Hole` for each leaf. Dynamo would
-spend milliseconds on each leaf to interpret the polyfill.
+Only the user's code is traced, in its turn, and the odd step that needs a value which is not a constant.
 """
 
+import contextlib
 import functools
 import inspect
-import itertools
+import traceback
 from collections import OrderedDict
-from collections.abc import Callable
-from types import GeneratorType
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType, NoneType
 from typing import Any
 
 import torch
-from optree import _C
 from torch._dynamo.exc import raise_observed_exception
-from torch._dynamo.source import TypeSource
-from torch._dynamo.utils import lazily_unpack
+from torch._dynamo.utils import unpack_iterable
 from torch._dynamo.variables import ConstDictVariable
 
+from polyfills import optree_c
 from polyfills.dynamo import dict_order
-from polyfills.dynamo.nodes import VariableReader, storage_of, stored_entries
-from polyfills.dynamo.primitives import check_disguise, kind_of
-from polyfills.dynamo.specs import SpecVariable
+from polyfills.dynamo.nodes import VariableReader, classes_of, drawn_from, storage_of, stored_entries
+from polyfills.dynamo.primitives import Lowering, check_disguise, kind_of
+from polyfills.dynamo.specs import SpecVariable, from_state
 from polyfills.dynamo.values import (
     Shortcut,
     Translator,
@@ -31,43 +30,138 @@ from polyfills.dynamo.values import (
     is_plain_namedtuple_class,
     natively,
     refuse,
+    traced,
     type_of,
     wrap,
 )
-from polyfills.optree_c import containers, flattening, layout, matching, rebuilding
-from polyfills.skeletons import MAX_DEPTH, Hole, NotStatic, skeleton_of
+from polyfills.optree_c import containers, conversions, flattening, inspecting, layout, matching, rebuilding
+from polyfills.skeletons import Hole, NotStatic, copy_node
 
 _FORGETS_STORED_ORDER = torch.__version__.startswith(("2.14", "2.15"))
+_OPAQUE_KINDS = (layout.LEAF, layout.CUSTOM)
 
 
-class _OptreeReader(VariableReader):
-    def __init__(self, tx: Translator, none_is_leaf: bool, namespace: str) -> None:
-        super().__init__(tx)
-        self._none_is_leaf = none_is_leaf
-        self._namespace = namespace
-        self.holes: dict[int, Hole] = {}
+class _Run:
+    """One call of a polyfill."""
 
-    def node_type(self, value: Variable) -> type | None:
-        cls = type_of(value)
-        check_disguise(self.tx, cls, value.source and TypeSource(value.source), self._namespace)
-        kind = kind_of(self.tx, cls, self._none_is_leaf, self._namespace)
-        if kind == layout.CUSTOM:
-            raise NotStatic
-        if kind == layout.NAMEDTUPLE and len([*self.children(value)]) != len(cls._fields):  # type: ignore[attr-defined]
-            raise NotStatic
-        _check_stored_order(self.tx, value)
-        return None if kind == layout.LEAF else cls
+    def __init__(self, tx: Translator, namespace: str) -> None:
+        self.tx = tx
+        self.namespace = namespace
+        self.traced_steps = 0
+        """How often the user's code may have run, which can change a tree and cannot be taken back."""
 
-    def remember(self, copy: object, node: Variable) -> None:
-        self.holes[id(copy)] = Hole(node)
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with torch._dynamo.config.patch(nested_graph_breaks=False):  # a polyfill run for real cannot be resumed
+                yield
+        except NotStatic:
+            if not self.traced_steps:
+                raise
+            refuse("Dynamo does not know the class of an object in this pytree")
+        except Exception as error:
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__package__") != optree_c.__name__:
+                raise
+            raise_observed_exception(type(error), self.tx, args=[wrap(self.tx, str(error))])
+
+    def trace(self, function: Callable[..., Any], *args: object) -> Variable:
+        self.traced_steps += 1
+        return traced(self.tx, function, *[wrap(self.tx, each) for each in args])
+
+    def draw(self, iterable: Variable) -> Iterator[Hole]:
+        if type_of(iterable) not in (list, tuple, map):
+            iterable = self.trace(conversions.as_iterator, Hole(iterable))
+        self.traced_steps += 1
+        return map(Hole, drawn_from(self.tx, iterable))
+
+    def type_of(self, hole: Hole) -> type:
+        believed, actual = classes_of(self.tx, hole.value)
+        check_disguise(self.tx, believed, actual, self.namespace)
+        return believed
+
+
+class _Flattening(_Run):
+    def __init__(self, tx: Translator, predicate: Variable, namespace: str) -> None:
+        super().__init__(tx, namespace)
+        self._predicate = predicate
+        self._lowering = Lowering(tx)
+
+    def walk(self, tree: Variable, none_is_leaf: bool, entries_first: bool) -> tuple[list[Hole], layout.State]:
+        cls = type_of(self._predicate)
+        predicate = None if cls is NoneType else self._is_leaf
+        if cls not in (NoneType, FunctionType):
+            traced(self.tx, conversions.check_callback, self._predicate)
+        access = flattening.Access(
+            self.type_of,
+            functools.partial(kind_of, self.tx),
+            self._open_built_in,
+            self._open_custom,
+            functools.partial(dict_order.is_ordered, self.tx),
+        )
+        return flattening.walk(Hole(tree), predicate, none_is_leaf, self.namespace, entries_first, access)
+
+    def _is_leaf(self, hole: Hole) -> object:
+        self.traced_steps += 1
+        answer = self._predicate.call_function(self.tx, [hole.value], {})
+        if type_of(answer) is not bool or not answer.is_python_constant():
+            answer = self.trace(_decided, Hole(answer))
+        return constant(answer)
+
+    def _open_built_in(self, hole: Hole, kind: int, sort_keys: bool) -> tuple[Any, Sequence[Any], Any, Any]:
+        node = hole.value
+        try:
+            _check_stored_order(self.tx, node)
+            copy = copy_node(VariableReader(self.tx), node, type_of(node))
+            children, keys, metadata, original_keys = natively(containers.open_built_in, copy, kind, sort_keys)
+        except NotStatic:
+            opened = self.trace(containers.open_built_in, hole, kind, sort_keys)
+            node, steps, data, order = unpack_iterable(self.tx, opened)
+            lower = self._lowering
+            return _Children(self, node), lower.each(steps), lower.metadata(kind, data), lower.each(order)
+        can_change = kind == layout.LIST or kind in layout.DICT_KINDS
+        return _Children(self, node, children) if can_change else children, keys, metadata, original_keys
+
+    def _open_custom(self, hole: Hole, namespace: str) -> tuple[Any, Any, Any]:
+        children, metadata, entries = unpack_iterable(self.tx, self.trace(containers.open_custom, hole, namespace))
+
+        # Generators, since the polyfill chooses when each is read.
+        def each_child() -> Iterator[Hole]:
+            yield from self.draw(children)
+
+        def each_entry() -> Iterator[object]:
+            yield from self._lowering.each(self.trace(conversions.as_tuple, Hole(entries)))
+
+        has_entries = type_of(entries) is not NoneType
+        return each_child(), self._lowering.metadata(layout.CUSTOM, metadata), each_entry() if has_entries else None
+
+
+class _Children:
+    """The items of a container, from a copy for as long as no code of the user's can have changed them."""
+
+    def __init__(self, run: _Run, container: Variable, copy: Any = None) -> None:
+        self._run = run
+        self._container = container
+        self._copy = copy
+        self._copied_at = None if copy is None else run.traced_steps
+
+    def __getitem__(self, key: object) -> Any:
+        if self._copied_at == self._run.traced_steps:
+            return self._copy[key]
+        tx = self._run.tx
+        return Hole(self._container.call_method(tx, "__getitem__", [wrap(tx, key)], {}))
+
+
+def _decided(answer: object) -> bool:
+    """Traced. The branch has Dynamo guard an answer that is symbolic."""
+    truth = answer if type(answer) is bool else conversions.as_bool(answer)
+    return True if truth else False  # noqa: SIM210
 
 
 def _check_stored_order(tx: Translator, node: Variable) -> None:
-    if (
-        _FORGETS_STORED_ORDER
-        and type_of(node) is OrderedDict
-        and (source := storage_of(node, ConstDictVariable).source)
-    ):
+    if not _FORGETS_STORED_ORDER or type_of(node) is not OrderedDict:
+        return
+    if source := storage_of(node, ConstDictVariable).source:
         real = tx.output.resolve_source_value(source)
         if list(real) != list(dict.keys(real)):
             refuse("this torch cannot see an OrderedDict as optree does after move_to_end")
@@ -79,7 +173,7 @@ def _stored_keys(tx: Translator, mapping: Variable) -> Variable:
 
 
 def _flatten(
-    original: Callable[..., Any],
+    with_paths: bool,
     tx: Translator,
     tree: Variable,
     predicate: Variable,
@@ -88,55 +182,56 @@ def _flatten(
     /,
 ) -> Variable:
     flag, name = constant(none_is_leaf), constant(namespace)
-    if constant(predicate) is not None or type(flag) is not bool or type(name) is not str:
+    if type(flag) is not bool or type(name) is not str:
         raise NotStatic
-    if dict_order.is_overridden(tx):
-        raise NotStatic
-    for each in (name, ""):  # C is about to read both modes
-        dict_order.mode_of(tx, each)
-    return wrap(tx, natively(original, skeleton_of(_OptreeReader(tx, flag, name), tree), None, flag, name))
+    run = _Flattening(tx, predicate, name)
+    with run.running():
+        leaves, state = run.walk(tree, flag, entries_first=with_paths)
+        flat = leaves, Hole(from_state(tx, state))
+        return wrap(tx, (inspecting.leaf_paths(state[0]), *flat) if with_paths else flat)
 
 
 def _flatten_up_to(tx: Translator, self: Variable, tree: Variable, /) -> Variable:
-    if not isinstance(self, SpecVariable) or self.holes:
+    if not isinstance(self, SpecVariable):
         raise NotStatic
-    reader = _OptreeReader(tx, self.spec.none_is_leaf, self.spec.namespace)
-    subtrees = natively(self.spec.flatten_up_to, skeleton_of(reader, tree))
-    return wrap(tx, [reader.holes.get(id(subtree), subtree) for subtree in subtrees])
+    nodes, _, namespace = layout.state_of(self.spec)
+    run = _Run(tx, namespace)
+
+    def match(node: layout.Node, hole: Hole, namespace: str) -> Any:
+        matcher = matching.MATCHERS[node[layout.KIND]]
+        with contextlib.suppress(NotStatic):
+            cls = run.type_of(hole)
+            if node[layout.KIND] != layout.CUSTOM and kind_of(tx, cls, False, namespace) not in _OPAQUE_KINDS:
+                return natively(matcher, node, copy_node(VariableReader(tx), hole.value, cls), namespace)
+        return map(Hole, unpack_iterable(tx, run.trace(matcher, node, hole, namespace)))
+
+    with run.running():
+        return wrap(
+            tx, matching.subtrees_at_leaves(nodes, Hole(tree), namespace, dict.fromkeys(matching.MATCHERS, match))
+        )
 
 
 def _unflatten(tx: Translator, self: Variable, leaves: Variable, /) -> Variable:
-    if not isinstance(self, SpecVariable) or not _is_plain(layout.state_of(self.spec)[0]):
+    if not isinstance(self, SpecVariable):
         raise NotStatic
-    if type_of(leaves) not in (list, tuple, map, GeneratorType):
-        raise NotStatic
-    # Lazy leaves can all be drawn first, since no user code builds the nodes between them.
-    count = self.spec.num_leaves
-    holes = [Hole(leaf) for leaf in itertools.islice(lazily_unpack(tx, leaves), count + 1)]
-    try:
-        tree = self.spec.unflatten(holes)
-    except ValueError as error:
-        raise_observed_exception(ValueError, tx, args=[wrap(tx, str(error))])
-    return wrap(tx, tree)
+    run = _Run(tx, self.spec.namespace)
 
+    def assemble(node: layout.Node, children: list[Hole], namespace: str) -> Hole:
+        kind = node[layout.KIND]
+        if kind == layout.CUSTOM or (
+            kind == layout.NAMEDTUPLE and not is_plain_namedtuple_class(node[layout.METADATA])
+        ):
+            return Hole(run.trace(containers.assemble, node, children, namespace))
+        return Hole(wrap(tx, containers.assemble(node, children, namespace)))
 
-def _is_plain(nodes: tuple[layout.Node, ...]) -> bool:
-    """Whether a spec is shallow, and no user code builds its nodes."""
-    heights: list[int] = []
-    for kind, arity, metadata, *_ in nodes:
-        if kind == layout.CUSTOM:
-            return False
-        if kind == layout.NAMEDTUPLE and not is_plain_namedtuple_class(metadata):
-            return False
-        first_child = len(heights) - arity
-        heights[first_child:] = [1 + max(heights[first_child:], default=0)]
-    return heights[0] <= MAX_DEPTH
+    with run.running():
+        return wrap(tx, rebuilding.fold(self.spec, run.draw(leaves), None, assemble, report_counts=True))
 
 
 # Keyed by the polyfills, so that none applies to an original whose polyfill a user has replaced.
 SHORTCUTS: dict[Callable[..., Any], Shortcut] = {
-    inspect.unwrap(flattening.flatten): functools.partial(_flatten, _C.flatten),
-    inspect.unwrap(flattening.flatten_with_path): functools.partial(_flatten, _C.flatten_with_path),
+    inspect.unwrap(flattening.flatten): functools.partial(_flatten, False),
+    inspect.unwrap(flattening.flatten_with_path): functools.partial(_flatten, True),
     inspect.unwrap(matching.flatten_up_to): _flatten_up_to,
     inspect.unwrap(rebuilding.unflatten): _unflatten,
     containers.stored_keys: _stored_keys,

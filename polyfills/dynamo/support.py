@@ -6,6 +6,7 @@ SUPPORTED_VERSIONS = ("2.14", "2.15", "2.16")
 
 # What the bridge edits or overrides. Were one renamed, an override would be ignored in silence.
 _REQUIRED_NAMES = (
+    "convert_frame:_compile",
     "output_graph:OutputGraph.init_ambient_guards",
     "output_graph:OutputGraph.install_global_by_id",
     "symbolic_convert:InstructionTranslatorBase.inline_user_function_return",
@@ -17,6 +18,8 @@ _REQUIRED_NAMES = (
     "variables.builder:SourcelessBuilder._type_handlers",
     "variables.builder:VariableBuilder._id_dispatch",
     "variables.builder:VariableBuilder._type_dispatch_impl",
+    "variables.object_protocol:generic_getiter",
+    "variables.object_protocol:pyiter_next",
     "variables.user_defined:UserDefinedObjectVariable.call_method",
     "variables.functions:PolyfilledFunctionVariable._get_polyfill_handlers",
     "variables.functions:UserFunctionVariable._TREE_MAP_MODULES",

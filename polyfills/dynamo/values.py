@@ -97,7 +97,9 @@ def wrap(tx: Translator, value: Any) -> Variable:
     cls = type(value)
     if cls is Hole:
         variable: Variable = value.value
-    elif cls in LITERAL_TYPES or cls is optree.PyTreeSpec:
+    elif cls in LITERAL_TYPES:
+        variable = variables.ConstantVariable.create(value)
+    elif cls is optree.PyTreeSpec:
         variable = Variable.build(tx, value)
     elif is_atom(value):
         variable = pinned(tx, value)

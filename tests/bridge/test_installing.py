@@ -7,7 +7,7 @@ from pathlib import Path
 import optree
 import pytest
 import torch
-from torch._dynamo import output_graph, symbolic_convert, trace_rules, variables
+from torch._dynamo import convert_frame, output_graph, symbolic_convert, trace_rules, variables
 from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 
 import polyfills
@@ -28,6 +28,7 @@ def snapshot():
         SourcelessBuilder._type_handlers,
         vars(variables.UserFunctionVariable),
         vars(variables.UserDefinedObjectVariable),
+        {"_compile": convert_frame._compile},
         vars(output_graph.OutputGraph),
         vars(symbolic_convert.InstructionTranslatorBase),
     )

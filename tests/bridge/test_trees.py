@@ -1,4 +1,4 @@
-"""Trees under torch.compile, by both routes: folded on structure, and through the polyfills."""
+"""Trees under torch.compile."""
 
 import functools
 from collections import OrderedDict, defaultdict, deque
@@ -12,8 +12,8 @@ from tests.bridge.harness import NAMESPACE, Box, Checked, Pair, assert_refused, 
 
 pytestmark = pytest.mark.usefixtures("bridge")
 
-# A predicate is user code, so with one the polyfill is traced.
-both_routes = pytest.mark.parametrize("is_leaf", [None, lambda _: False], ids=["folded", "traced"])
+# A predicate could change the tree, so with one each child is fetched through Dynamo.
+both_routes = pytest.mark.parametrize("is_leaf", [None, lambda _: False], ids=["no predicate", "predicate"])
 
 
 def numbered(tree, is_leaf=None, namespace=NAMESPACE):
