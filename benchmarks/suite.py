@@ -32,7 +32,7 @@ _TARGETS = {
     Kind.BREAK: Targets(10, None, 1),
     Kind.FEATURE: Targets(None, None, 1),
 }
-_BRIDGE_TARGETS = {"optree.map/1000": 1 / 1.25, "optree.flatten_unflatten/1000": 4}
+_BRIDGE_TARGETS = {"optree.map/1000": 1, "optree.is_leaf/100": 1, "optree.flatten_unflatten/1000": 4}
 _CORE_FAMILIES = ("optree.map", "optree.flatten_unflatten")
 
 
@@ -151,7 +151,8 @@ def jobs() -> Iterator[Job]:
     yield from each("capture", _capture, *sample)
     yield from each("explain", _explain, *sample, "deep_break/5")
     core = [f"{family}/{size}" for family in _CORE_FAMILIES for size in (10, 1000)]
-    yield from each("bridge", _bridge, *core, "optree.custom_nodes/10", "optree.paths/100")
+    with_callbacks = ("optree.is_leaf/100", "optree.custom_nodes/10", "optree.paths/100", "torch_pytree.paths/100")
+    yield from each("bridge", _bridge, *core, *with_callbacks)
     yield from each("plain", _plain, "polyfills.pytree/10", "polyfills.pytree/100")
     yield from each("memory", _memory, "optree.map/10", "optree.adam/40")
     yield from each("memory", _memory, "transformer/12", is_slow=True)
