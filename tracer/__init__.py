@@ -1,7 +1,7 @@
 """A bytecode tracer for PyTorch: a fast, exact drop-in for `torch.compile`."""
 
 from tracer.api import Capture, capture, compile, reset
-from tracer.errors import BackendError, InternalError, Unsupported
+from tracer.errors import BackendError, InternalError, InternalWarning, Unsupported
 from tracer.reporting.explaining import explain
 from tracer.settings import config
 
@@ -9,6 +9,7 @@ __all__ = [
     "BackendError",
     "Capture",
     "InternalError",
+    "InternalWarning",
     "Unsupported",
     "capture",
     "compile",

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from tracer.reporting import page, terminal
 from tracer.reporting.findings import by_function
-from tracer.runtime.observation import observing
+from tracer.runtime.listening import observing
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -9,17 +9,21 @@ from typing import Any, TypeVar, overload
 
 from torch import fx, nn
 
+from tracer import exclusive
+from tracer.backend.annotations import annotate
+from tracer.backend.backends import Compiler
+from tracer.capturing import segment as capturing
+from tracer.codegen.words import describe_facts
 from tracer.errors import InternalError
-from tracer.graph.symbols import hint
-from tracer.guards import reports
-from tracer.guards.variation import Variation
+from tracer.facts.lessons import Lessons
+from tracer.graph.metas import hint
+from tracer.graph.symbols import assumptions
 from tracer.heap.values import Value
-from tracer.runtime import assembly, backends, capturing, collector, segments
-from tracer.runtime.assembly import MISS, PLAIN
-from tracer.runtime.backends import Backend, Compiler
+from tracer.machine.positions import START
+from tracer.rules.defining import function_rule, indivisible
+from tracer.runtime import calls, segments, sharing
 from tracer.runtime.modules import CompiledModule, compiled_module
-from tracer.runtime.positions import START
-from tracer.space.rulebook import function_rule, indivisible
+from tracer.runtime.rollback import MISS, PLAIN, Undone
 from tracer.space.space import Space
 
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
@@ -82,7 +86,8 @@ def compile(
         return model
     if isinstance(model, CompiledModule):
         model = model._orig_mod
-    compiled = _wrap(model, segments.Cache(model, Backend(backend, mode, options, dynamic), fullgraph, dynamic))
+    pool = sharing.pool_for(model, sharing.Options(backend, fullgraph, dynamic, mode, options))
+    compiled = _wrap(model, segments.Cache(model, pool))
     if isinstance(model, nn.Module):
         return compiled_module(model, compiled, again)
     return functools.update_wrapper(compiled, model, updated=())
@@ -95,11 +100,11 @@ def _wrap(function: Callable[..., Any], cache: segments.Cache) -> Callable[..., 
         for entry in latest:
             result = entry.run(function, args, kwargs)
             if result is not MISS:
-                if entry.pause is None and result is not PLAIN:
+                if entry.is_whole and result is not PLAIN and type(result) is not Undone:
                     return result
-                return cache.finish(segment, (function, args, kwargs), entry, result)
+                return calls.finish(cache, segment, (function, args, kwargs), entry, result)
         values = (function, args, kwargs)
-        return cache.finish(segment, values, *cache.find(segment, values, latest))
+        return calls.finish(cache, segment, values, *cache.find(segment, values, latest))
 
     return compiled
 
@@ -138,20 +143,25 @@ def capture(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Capture:
     Raises `Unsupported` where the graph would break. A function that raises is called for real,
     so that its exception reaches the caller as itself.
     """
-    with segments.capture_lock, collector.paused():
-        request = capturing.Request(START, (fn, args, kwargs), Variation(None), fullgraph=True, backend_traces=False)
-        trace = capturing.capture(request)
-    if trace.writer is None:
+    with exclusive.compiling():
+        program = capturing.capture(capturing.Request(START, (fn, args, kwargs), Lessons(None), True, False))
+    if program.ending is None:
         fn(*args, **kwargs)
         raise InternalError("a function raised in its capture, but not when it was called")
-    space = trace.space
-    module = assembly.finish_graph(trace)
-    backends.annotate(space.graph)
-    assembly.finish_guard(space)
-    examples = [hint(argument.example) for argument in space.graph.inputs.arguments]
-    return Capture(module, examples, reports.describe_facts(space.gate), list(space.inlined), list(space.folded))
+    graph = program.graph
+    if graph is None:
+        module, examples = fx.GraphModule(nn.Module(), fx.Graph()), []
+        module.graph.output(())
+        module.recompile()
+    else:
+        annotate(graph)
+        program.facts.checks.extend([assumptions(graph.shape_env, graph.symbols)] if graph.symbols else [])
+        module, examples = graph.module, [hint(argument.example) for argument in graph.arguments]
+    inlined, folded = ([original for original, _ in uses] for uses in (program.inlined, program.folded))
+    return Capture(module, examples, describe_facts(program.facts), inlined, folded)
 
 
 def reset() -> None:
     """Forget every capture. Each compiled function captures anew at its next call."""
     segments.reset_all()
+    sharing.forget_all()

@@ -53,9 +53,17 @@ class InternalError(RuntimeError):
     """A bug in polytrace. The original exception is the cause."""
 
 
-class Recapture(Exception):
-    """Asks for the same segment to be captured again, with a break at an earlier step if given."""
+class InternalWarning(RuntimeWarning):
+    """A bug in polytrace, for which a call runs as plain Python."""
 
-    def __init__(self, step: int | None = None, cause: Unsupported | None = None) -> None:
+
+class BreakEarlier(Exception):
+    """What an earlier step made cannot cross the end of this capture, so the graph must break at that step."""
+
+    def __init__(self, step: int, cause: Unsupported) -> None:
         self.step = step
         self.cause = cause
+
+
+class Retry(Exception):
+    """The capture has learned something that it needed from the start, and must begin again."""

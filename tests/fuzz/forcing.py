@@ -4,20 +4,22 @@ import contextlib
 import dataclasses
 from unittest import mock
 
-import torch._dynamo  # noqa: F401 - without which no snapshot is taken
+import torch._dynamo.guards  # noqa: F401 - without which no snapshot is taken
+from tracer.codegen import guards, snapshots, spelling, watching
+from tracer.errors import GiveUp
+from tracer.machine.positions import START
 
 import tracer
-from tracer.guards import gate, printing, snapshots, watching
 from tracer.runtime import segments
-from tracer.runtime.positions import START
 
 REASON = "forced"
 
 
 @contextlib.contextmanager
-def forced_breaks(first, *later):
+def forced_breaks(first, *later, gives_up=False):
     """Break each capture of a call at step `first`, and the segments after it at `later`.
 
+    With `gives_up`, the segment after the last of these runs as plain Python.
     Gives a list that receives each of those steps when a capture reaches it.
     """
     capture, reached, waiting = segments.capture, [], []
@@ -28,6 +30,8 @@ def forced_breaks(first, *later):
         if waiting:
             space_type = _breaking(request.space_type, waiting.pop(0), reached)
             request = dataclasses.replace(request, space_type=space_type)
+        elif gives_up:
+            request = dataclasses.replace(request, space_type=_giving_up(request.space_type))
         return capture(request)
 
     with mock.patch.object(segments, "capture", capture_with_break):
@@ -38,12 +42,21 @@ def forced_breaks(first, *later):
 def guards_of_large_inputs():
     """Use packs, loops, shared functions and snapshots wherever they can be used."""
     with (
-        mock.patch.object(gate, "_MOST_NAMED_ARGUMENTS", 1),
-        mock.patch.multiple(printing, _MANY_ABSENT_KEYS=1, _ITEMS_WORTH_A_LOOP=2, _LINES_WORTH_A_CALL=1),
-        mock.patch.object(watching, "_INSTANCES_WORTH_A_WATCH", 1),
+        mock.patch.multiple(spelling, _MOST_NAMED_ARGUMENTS=1, _MANY_ABSENT_KEYS=1),
+        mock.patch.multiple(guards, _ITEMS_WORTH_A_LOOP=2, _LINES_WORTH_A_CALL=1),
+        mock.patch.object(watching, "_CHECKS_WORTH_A_WATCH", 1),
         mock.patch.object(snapshots, "_FIRST_WAIT", 0),
     ):
         yield
+
+
+def _giving_up(space_type):
+    class GivingUpSpace(space_type):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.last_step, self.planned_break = 0, GiveUp(REASON)
+
+    return GivingUpSpace
 
 
 def _breaking(space_type, step, reached):

@@ -9,7 +9,7 @@ import torch
 import tracer
 from tests.fuzz.outcomes import BUGS, Failure, Outcome, describe_bug
 from tests.fuzz.snapshots import WORLD_NAME, first_difference, snapshot
-from tracer.runtime.observation import observing
+from tracer.runtime.listening import observing
 
 _WORLD_PATH = pathlib.Path(__file__).with_name("world.py")
 _WORLD = compile(_WORLD_PATH.read_text(), str(_WORLD_PATH), "exec")

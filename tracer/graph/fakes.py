@@ -1,42 +1,25 @@
-"""Tensor metadata, and the fake tensors that tell what an operation does to it."""
+"""Stand-ins: fake tensors, and small real ones of zeros, which are 10 to 50 times quicker."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from tracer.graph.observations import Observations
-from tracer.graph.symbols import Symbols, as_int_if_fixed, hint
+from tracer import internals
+from tracer.graph.behaviour import Observer
+from tracer.graph.metas import Meta, hint
+from tracer.graph.traits import Trait
 
-
-class Meta:
-    """All that a capture knows about a tensor. Equal ones are one object, except the unique."""
-
-    __slots__ = ("device", "dtype", "fakes", "is_unique", "requires_grad", "shape", "stride", "zeros")
-
-    def __init__(
-        self,
-        dtype: torch.dtype,
-        device: torch.device,
-        requires_grad: bool,
-        shape: tuple[Any, ...],
-        stride: tuple[Any, ...],
-    ) -> None:
-        self.dtype = dtype
-        self.device = device
-        self.requires_grad = requires_grad
-        self.shape = shape
-        self.stride = stride
-        self.fakes: list[torch.Tensor] = []  # several, so that the operands of one op differ
-        self.zeros: list[torch.Tensor] = []  # likewise, for trials
-        self.is_unique = False  # if so, its one fake has state that these fields do not tell
+_MOST_ELEMENTS_IN_A_TRIAL = 1 << 18
 
 
-class ObservingMode(FakeTensorMode):
-    seen: Observations | None = None
+class ObservingMode(internals.fake_tensor.FakeTensorMode):
+    observer: Observer | None = None
 
     def __init__(self, shape_env: Any = None) -> None:
         # A fallback would run a real kernel on zeros, and trust the shape that it gave.
@@ -45,102 +28,90 @@ class ObservingMode(FakeTensorMode):
         )
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        seen = self.seen
-        if seen is None or not isinstance(func, torch._ops.OpOverload) or func.namespace == "prim":
+        observer = self.observer
+        if observer is None or not isinstance(func, internals.OpOverload) or func.namespace == "prim":
             return super().dispatch(func, types, args, kwargs or {})
-        seen.note(func, args, kwargs or {})
-        self.seen = None  # what a decomposition does is the op's own business
+        observer.note(func, args, kwargs or {})
+        self.observer = None  # what a decomposition does is the op's own business
         try:
             return super().dispatch(func, types, args, kwargs or {})
         finally:
-            self.seen = seen
+            self.observer = observer
 
 
 @functools.cache
-def _static_mode() -> ObservingMode:
-    mode: ObservingMode = ObservingMode()
-    return mode
+def static_mode() -> ObservingMode:
+    """Static captures share one, since making one costs more than a small capture."""
+    return ObservingMode()
 
 
-def is_ordinary(tensor: torch.Tensor) -> bool:
-    """Whether a Meta describes `tensor` in full."""
-    return tensor.layout is torch.strided and not (
-        tensor.is_nested
-        or tensor.is_quantized
-        or tensor.is_conj()
-        or tensor.is_neg()
-        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+@contextlib.contextmanager
+def observing(mode: ObservingMode, observer: Observer) -> Iterator[None]:
+    try:
+        with mode:
+            mode.observer = observer
+            yield
+    finally:
+        mode.observer = None
+
+
+class Inconclusive(Exception):
+    """The outcome of a trial could depend on the zeros, or the trial could have effects."""
+
+
+class TrialMode(internals.TorchDispatchMode):
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, observer = kwargs or {}, self._observer
+        observer.note(func, args, kwargs)
+        seen, device = observer.behaviour, kwargs.get("device")
+        if seen.is_random or seen.is_foreign or observer.may_depend_on_data or (device and device.type != "cpu"):
+            raise Inconclusive
+        return func(*args, **kwargs)
+
+
+def is_small(metas: Sequence[Meta], constants: Sequence[object], limit: int) -> bool:
+    """Whether an operation is cheap to run on the CPU."""
+    elements = 0
+    for meta in metas:
+        if meta.is_opaque or meta.has_data_sizes or meta.device.type != "cpu":
+            return False
+        shape = [*map(hint, meta.shape)] if meta.is_symbolic else meta.shape
+        elements += max(math.prod(shape), sum(map(int.__mul__, shape, map(hint, meta.stride))) // 2)
+    return (
+        elements <= limit and math.prod([abs(each) for each in constants if type(each) is int and each]) <= limit * 64
     )
 
 
-def make_fake(mode: FakeTensorMode, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
-    with torch._C._DisableFuncTorch(), torch._C._InferenceMode(False):
+def suits_trial(traits: frozenset[Trait], metas: Sequence[Meta], constants: Sequence[object]) -> bool:
+    """Whether the operation is cheap to run, and could only read values by dispatching."""
+    can_hide_reads = Trait.TAKES_INTEGERS not in traits and not all(meta.dtype.is_floating_point for meta in metas)
+    return not can_hide_reads and is_small(metas, constants, _MOST_ELEMENTS_IN_A_TRIAL)
+
+
+def make_zeros(meta: Meta, is_leaf: bool = True) -> torch.Tensor:
+    with internals.InferenceMode(False):
+        shape, stride = [*map(hint, meta.shape)], [*map(hint, meta.stride)]
+        zeros = torch.empty_strided(shape, stride, dtype=meta.dtype, device=meta.device)
+        zeros.untyped_storage().fill_(0)  # type: ignore[attr-defined]
+        return with_history(zeros, is_leaf) if meta.requires_grad else zeros
+
+
+def make_fake(mode: Any, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
+    with internals.DisableFuncTorch(), internals.InferenceMode(False):
         plain = torch.empty_strided(meta.shape, meta.stride, dtype=meta.dtype, device="meta")
-        fake = FakeTensor(mode, plain, meta.device)
+        fake = internals.fake_tensor.FakeTensor(mode, plain, meta.device)
         return with_history(fake, is_leaf) if meta.requires_grad else fake
 
 
 def with_history(tensor: torch.Tensor, is_leaf: bool) -> torch.Tensor:
     """`tensor`, requiring grad. Grad mode must be on."""
     tensor.requires_grad = True
-    if is_leaf:
-        return tensor
-    functions: Any = torch._C._functions
-    result: torch.Tensor = functions.DelayedError("a stand-in has no backward", 1)(tensor)
+    result: torch.Tensor = tensor if is_leaf else internals.DelayedError("a stand-in has no backward", 1)(tensor)
     return result
-
-
-class Fakes:
-    def __init__(self, symbols: Symbols) -> None:
-        self._symbols = symbols
-        self._metas: dict[object, Meta] = {}
-
-    @functools.cached_property
-    def mode(self) -> ObservingMode:
-        """Static captures share one, since making one costs more than a small capture."""
-        return ObservingMode(self._symbols.shape_env) if self._symbols.are_expected else _static_mode()
-
-    def meta(self, tensor: torch.Tensor, shape: tuple[Any, ...], stride: tuple[Any, ...]) -> Meta:
-        return self._intern((tensor.dtype, tensor.device, tensor.requires_grad), shape, stride)
-
-    def settle(self, tensors: list[Any]) -> None:
-        """Give tensors whose sizes have all been fixed the metadata of static ones."""
-        for tensor in tensors:
-            meta = tensor.meta
-            if not meta.is_unique:
-                kind = (meta.dtype, meta.device, meta.requires_grad)
-                tensor.meta = self._intern(kind, tuple(map(int, meta.shape)), tuple(map(int, meta.stride)))
-
-    def at_hints(self, meta: Meta) -> Meta:
-        """`meta` with the sizes of this call, which stay symbolic."""
-        kind = (meta.dtype, meta.device, meta.requires_grad)
-        return self._intern(kind, tuple(map(hint, meta.shape)), tuple(map(hint, meta.stride)))
-
-    def with_grad(self, meta: Meta, requires_grad: bool) -> Meta:
-        return self._intern((meta.dtype, meta.device, requires_grad), meta.shape, meta.stride)
-
-    def _intern(
-        self, kind: tuple[torch.dtype, torch.device, bool], shape: tuple[Any, ...], stride: tuple[Any, ...]
-    ) -> Meta:
-        sizes = shape + stride
-        if torch.SymInt in map(type, sizes):
-            shape, stride = (tuple(map(as_int_if_fixed, each)) for each in (shape, stride))
-            sizes = tuple([size.node.expr if type(size) is torch.SymInt else size for size in shape + stride])
-        found = self._metas.get((kind, sizes))
-        if found is None:
-            found = self._metas[kind, sizes] = Meta(*kind, shape, stride)
-        return found
-
-    def meta_of_result(self, fake: torch.Tensor, is_unique: bool) -> Meta:
-        is_described = is_ordinary(fake)
-        shape, stride = tuple(fake.shape), fake.stride() if is_described else ()
-        if is_described and not is_unique:
-            return self.meta(fake, shape, stride)
-        meta = Meta(fake.dtype, fake.device, fake.requires_grad, shape, stride)
-        if isinstance(fake, FakeTensor):
-            fake.constant = None
-        meta.fakes, meta.is_unique = [fake], True
-        return meta
-
-    def make(self, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
-        return make_fake(self.mode, meta, is_leaf)

@@ -1,57 +1,68 @@
 """Torch's thread-local modes.
 
-A capture sets them for real, so that fake tensors see them, and puts them back when it ends. The
+A capture sets them for real, so that stand-ins see them, and puts them back when it ends. The
 graph sets them around its operations and puts them back too. The writer leaves the final state.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils._device import DeviceContext
 
+from tracer import internals
 from tracer.errors import GiveUp, Unsupported
-from tracer.guards.gate import Gate
+from tracer.facts.gate import Gate
+from tracer.internals import SWITCHES
 
-_functorch = torch._C._functorch
+_IN_GLOBAL_STATE = (torch.is_grad_enabled, torch.is_autocast_enabled, torch.get_default_dtype)
+_HOOKS_OF_TORCH = ("torch.utils.checkpoint", "torch.autograd.graph")
 
-SWITCHES: dict[Callable[..., Any], Callable[..., Any]] = {
-    torch._C._set_grad_enabled: torch.is_grad_enabled,
-    torch.set_autocast_enabled: torch.is_autocast_enabled,
-    torch.set_autocast_dtype: torch.get_autocast_dtype,
-    torch.set_autocast_cache_enabled: torch.is_autocast_cache_enabled,
-    torch._C._set_default_dtype: torch.get_default_dtype,
-    torch._C._set_sdp_use_flash: torch._C._get_flash_sdp_enabled,
-    torch._C._set_sdp_use_math: torch._C._get_math_sdp_enabled,
-    torch._C._set_sdp_use_mem_efficient: torch._C._get_mem_efficient_sdp_enabled,
-    torch._C._set_sdp_use_cudnn: torch._C._get_cudnn_sdp_enabled,
-    torch._C._set_sdp_use_overrideable: torch._C._get_overrideable_sdp_enabled,
-    torch._C._set_fwd_grad_enabled: torch._C._is_fwd_grad_enabled,
-    _functorch.set_inplace_requires_grad_allowed: _functorch.get_inplace_requires_grad_allowed,
-}
-"""Each setter with its getter. The setter takes the getter's arguments, and then the setting."""
-
-_OUTSIDE_GLOBAL_STATE = list(SWITCHES.values())[5:]  # what torch's own guard leaves out
-
-Switch = tuple[Any, ...]  # a setter, and the arguments before the setting
-Settings = dict[Switch, Any]
+Switch: TypeAlias = tuple[Any, ...]  # a setter, and the arguments before the setting
+Settings: TypeAlias = dict[Switch, Any]
+GRAD_MODE: Switch = (internals.set_grad_enabled,)
 
 
 class Level(NamedTuple):
-    """An open transform or inference mode, which must close in the same graph."""
+    """An open transform, inference mode or default device, which must close in the same graph."""
 
     step: int
     close: Callable[[], Any]
     wraps_tensors: bool
-    device: torch.device | None = None  # that of a `with torch.device(...)`
+    device: torch.device | None = None
 
 
-def _read(switch: Switch) -> Any:
+class SavedTensorHooks(enum.Enum):
+    NONE = enum.auto()
+    TORCHS = enum.auto()  # for checkpointing or offloading, which give back what they were given
+    USERS = enum.auto()
+
+
+def saved_tensor_hooks() -> SavedTensorHooks:
+    hooks = internals.top_saved_tensor_hooks(False)
+    if hooks is None:
+        return SavedTensorHooks.NONE
+    return (
+        SavedTensorHooks.TORCHS if getattr(hooks[0], "__module__", None) in _HOOKS_OF_TORCH else SavedTensorHooks.USERS
+    )
+
+
+def read(switch: Switch) -> Any:
     return SWITCHES[switch[0]](*switch[1:])
+
+
+def calls_to_reach(settings: Settings, present: Settings) -> list[tuple[Any, ...]]:
+    """Each is a function and its arguments."""
+    calls: list[tuple[Any, ...]] = []
+    for switch, setting in settings.items():
+        if present.get(switch) != setting:
+            calls.append((*switch, setting))
+            calls += [(torch.clear_autocast_cache,)] * (switch[0] is torch.set_autocast_enabled and not setting)
+    return calls
 
 
 def apply(settings: Settings) -> None:
@@ -61,25 +72,25 @@ def apply(settings: Settings) -> None:
 
 def default_devices() -> list[torch.device | None]:
     """The device of each torch function mode, or None for a mode of another kind."""
-    stack = torch.overrides._get_current_function_mode_stack()
-    return [mode.device if type(mode) is DeviceContext else None for mode in stack]
+    return [mode.device if type(mode) is internals.DeviceContext else None for mode in internals.function_modes()]
 
 
-def is_plain() -> bool:
-    """Whether nothing but torch's own code would see the operations of a graph."""
-    return not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
+class _GlobalState:
+    def __init__(self) -> None:
+        self.guard = internals.guards.GlobalStateGuard()
 
+    def describe(self, paths: Sequence[str]) -> list[str]:
+        return ["grad mode, autocast, the default dtype and the other global settings are unchanged"]
 
-def _describe_global_state() -> list[str]:
-    return ["grad mode, autocast, the default dtype and the other global settings are unchanged"]
+    def explain_failure(self, paths: Sequence[str], values: Sequence[object]) -> str:
+        return f"torch changed its {self.guard.reason()}"
 
 
 class Modes:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self.initial: Settings = {}
-        self.in_graph: Settings = {}
-        self.is_dirty = False
+        self.initial: Settings = {}  # of each switch that has been set
+        self.settings: Settings = {}  # likewise, as they are now. It is replaced, and never changed.
         self.levels: list[Level] = []
         self.had_levels = False
         self.key: object = ()
@@ -87,85 +98,74 @@ class Modes:
         self.device: torch.device | None = None
         self.has_outer_dual_level = forward_ad._current_level >= 0
         self.reads = 0
+        self._getters: dict[tuple[Any, ...], None] = {}  # with their arguments
+        self._outer_device: torch.device | None = None
         self._is_guarded = False
+
+    @property
+    def are_changed(self) -> bool:
+        return bool(self.levels) or self.settings != self.initial
 
     def expect_same_state(self) -> None:
         """Record the modes as they were at the start. Call this before relying on any."""
         if self._is_guarded:
             return
         self._is_guarded = True
-        gate = self._gate
-        state = gate.constant(torch._C._dynamo.guards.GlobalStateGuard())
-        gate.expect(
-            f"{state}.check()", detail=f"'torch changed its ' + {state}.reason()", wording=_describe_global_state
-        )
-        gate.expect(f"{gate.constant(is_plain)}()", "is", str(is_plain()))
-        gate.expect(f"{gate.constant(torch.is_inference_mode_enabled)}()", "is", str(torch.is_inference_mode_enabled()))
-        gate.expect(f"{gate.constant(forward_ad)}._current_level", "==", str(forward_ad._current_level))
-        devices = default_devices()
-        if devices:
-            gate.expect(f"{gate.constant(default_devices)}()", "==", gate.constant(devices))
-        else:
-            gate.expect(f"not {gate.constant(torch._C._len_torch_function_stack)}()")
-        if None in devices or not is_plain():
+        gate, state = self._gate, _GlobalState()
+        gate.probe(state.guard.check, wording=state)
+        gate.probe(torch.is_inference_mode_enabled)
+        gate.value(gate.entry(vars(forward_ad), "_current_level"))
+        devices = gate.probe(default_devices) if gate.probe(internals.function_mode_depth) else []
+        if None in devices or gate.probe(internals.dispatch_depth) or gate.probe(internals.are_transforms_active):
             raise GiveUp(
                 "a torch function mode, a dispatch mode or a torch.func transform is active",
                 "Enter it outside any compiled call, or apply the transform inside one.",
             )
+        self._outer_device = devices[-1] if devices else None
+        self.initial[GRAD_MODE] = torch.is_grad_enabled()
+        self._note_change()
 
     def read(self, getter: Callable[..., Any], *args: Any) -> Any:
-        """What a getter says now. If the capture has not decided that, it becomes a fact."""
+        """What a getter says now. That follows from what it said at the start, and the modes that have been set."""
         self.expect_same_state()
         self.reads += 1
-        answer, constant = getter(*args), self._gate.constant
-        is_ours = any(SWITCHES[switch[0]] is getter for switch in self.initial)
-        if (
-            getter in _OUTSIDE_GLOBAL_STATE
-            and not is_ours
-            and not (self.levels and getter is torch._C._is_fwd_grad_enabled)
-        ):
-            self._gate.expect(f"{constant(getter)}()", "is", str(answer))
+        answer = getter(*args)
+        if getter not in _IN_GLOBAL_STATE:
+            self._getters[getter, *args] = None
         return answer
 
+    def file_facts(self) -> None:
+        """Call this once the modes are as they were."""
+        for getter, *args in self._getters:
+            self._gate.probe(getter, *args)
+
     def set(self, setter: Callable[..., Any], *args: Any) -> None:
-        self.expect_same_state()
         switch = (setter, *args[:-1])
-        if switch not in self.initial:
-            self.initial[switch] = self.in_graph[switch] = self.read(SWITCHES[setter], *args[:-1])
+        before = self.read(SWITCHES[setter], *args[:-1])
         setter(*args)
+        self.initial.setdefault(switch, before)
         self._note_change()
 
     def _note_change(self) -> None:
-        self.is_dirty = True
-        self.key = (*self.current().items(), torch.is_inference_mode_enabled())
+        self.settings = {switch: read(switch) for switch in self.initial}
+        self.key = (*self.settings.items(), torch.is_inference_mode_enabled())
         self.wraps_tensors = any(level.wraps_tensors for level in self.levels)
-        self.device = next((level.device for level in reversed(self.levels) if level.device), None)
+        self.device = next((level.device for level in reversed(self.levels) if level.device), self._outer_device)
 
-    def current(self) -> Settings:
-        return {switch: _read(switch) for switch in self.initial}
-
-    def changes_to(self, settings: Settings) -> Settings:
-        """What the graph must set to reach `settings`, which it is then taken to have done."""
-        changes = {key: each for key, each in settings.items() if self.in_graph[key] != each}
-        self.in_graph.update(changes)
-        self.is_dirty = False
-        return changes
+    def prepare_level(self) -> None:
+        """A level changes some switches, whose settings before it must be known."""
+        self.set(internals.set_forward_grad_enabled, internals.is_forward_grad_enabled())
 
     def open(self, level: Level) -> None:
-        """Note a level that has been entered, for real and in the graph."""
+        """Note a level that has been entered."""
         self.levels.append(level)
-        if level.device is None:
-            self.had_levels = True
-            self.in_graph = self.current()
+        self.had_levels |= level.device is None
         self._note_change()
 
     def close(self) -> Any:
         if not self.levels:
             raise Unsupported("a mode that was entered before this graph is left inside it")
-        level = self.levels.pop()
-        result = level.close()
-        if level.device is None:
-            self.in_graph = self.current()
+        result = self.levels.pop().close()
         self._note_change()
         return result
 
@@ -178,8 +178,8 @@ class Modes:
 def recover(initial: Settings, had_levels: bool) -> None:
     """Put the modes back after a graph has raised half way."""
     if had_levels:
-        _functorch.pop_dynamic_layer_stack_and_undo_to_depth(0)
+        internals.functorch.pop_dynamic_layer_stack_and_undo_to_depth(0)
         if forward_ad._current_level < 0:
             with contextlib.suppress(RuntimeError):  # no level was open
-                torch._C._exit_dual_level(0)
+                internals.exit_dual_level(0)
     apply(initial)

@@ -1,183 +1,158 @@
-"""Runs one operation on stand-ins for its tensors, and sums up what it does in a form that can be reused."""
+"""Runs one operation on stand-ins for its tensors, to learn what it does to any with their metadata."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses import fake_tensor
 
+from tracer import internals
 from tracer.errors import Unsupported
-from tracer.graph import trials
-from tracer.graph.fakes import Fakes, Meta
-from tracer.graph.observations import Observations, storage_of
-from tracer.graph.symbols import hint
+from tracer.graph import fakes
+from tracer.graph.behaviour import Behaviour, Observer
+from tracer.graph.fakes import ObservingMode, observing
+from tracer.graph.isolation import Isolated
+from tracer.graph.metas import Meta, Metas, hint
+from tracer.graph.operation import Group, NewTensor, Operation, OperationFails, Prediction, is_out_of_memory
+from tracer.graph.summary import summarize
+from tracer.graph.symbols import Symbols
+from tracer.graph.traits import Trait, traits_of
+from tracer.graph.unknowns import Unknowns, depends_on_data, has_fixed_shapes, with_sample
 
-_DEPENDS_ON_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
-_fake_log = logging.getLogger(fake_tensor.__name__)
-
-Run = Callable[[list[torch.Tensor], Callable[[Any], Any]], Any]
-"""Calls the operation on the given tensors, with each symbolic size passed through the function."""
-
-
-def _as_it_is(size: Any) -> Any:
-    return size
-
-
-class NewTensor(NamedTuple):
-    meta: Meta
-    view_of: int | None  # the position of an operand
-
-
-class SameTensor(NamedTuple):
-    operand: int
-
-
-class Group(NamedTuple):
-    cls: type
-    items: list[Any]
-
-
-class Prediction(NamedTuple):
-    result: Any  # a NewTensor, a SameTensor, a Group or a constant
-    has_tensors: bool
-    written: dict[int, Meta]  # the operands that it changes, with their metadata afterwards
-    seen: Observations
-    is_unique: bool  # whether it holds for these very operands only
+_MOST_ELEMENTS_TO_EXPLAIN_AN_ERROR = 1 << 26
+_CHECKS = (RuntimeError, IndexError, TypeError, ValueError, AssertionError)
 
 
 class NeedsStaticSizes(Unsupported):
     """The operation works, but not on fake tensors with symbolic sizes."""
 
 
-class OperationFails(Exception):
-    """The operation raises `error` on any tensors with this metadata."""
+class Predictor:
+    def __init__(self, metas: Metas, symbols: Symbols) -> None:
+        self._metas = metas
+        self._symbols = symbols
+        self._unknowns = Unknowns(metas)
 
-    def __init__(self, error: Exception) -> None:
-        self.error = error
+    @functools.cached_property
+    def mode(self) -> ObservingMode:
+        return ObservingMode(self._symbols.shape_env) if self._symbols.are_expected else fakes.static_mode()
 
+    def mode_maker(self) -> Callable[[], ObservingMode]:
+        """Gives the mode, and holds nothing else of the capture."""
+        mode = self.mode if self._symbols.are_expected else None
+        return lambda: mode or fakes.static_mode()
 
-def is_out_of_memory(error: BaseException | None) -> bool:
-    """The CPU's allocator raises a plain RuntimeError."""
-    return isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory"))
+    def fake(self, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
+        return fakes.make_fake(self.mode, meta, is_leaf)
 
+    def predict(self, operation: Operation) -> Prediction:
+        if operation.has_data_sizes:
+            return self._unknowns.predict(operation)
+        if type in map(type, operation.numbers):
+            with contextlib.suppress(Unsupported, OperationFails):
+                predicted = self.predict(with_sample(operation))
+                if has_fixed_shapes(operation, predicted):
+                    predicted.behaviour.can_fail = True  # a number can be out of a dtype's range
+                    return predicted
+            return self._unknowns.predict(operation)
+        if operation.wraps_tensors or operation.is_foreign:
+            return self._on_fakes(operation)
+        first = self._keeping_sizes_symbolic if operation.is_symbolic else self._on_zeros
+        return first(operation) or self._on_fakes(operation)
 
-def is_in_place(name: str) -> bool:
-    if name.startswith("__"):
-        return name == "__setitem__" or name in _IN_PLACE_OPERATORS
-    return (
-        (name.endswith("_") and name not in ("and_", "or_"))
-        or f"__{name}__" in _IN_PLACE_OPERATORS
-        or name == "setitem"
-    )
+    def _on_zeros(self, operation: Operation) -> Prediction | None:
+        """A trial is only believed when nothing in it could depend on the zeros."""
+        traits = traits_of(operation.name)
+        if Trait.READS_STORAGE in traits or not fakes.suits_trial(traits, operation.metas, operation.constants):
+            return None
+        observer = Observer(Behaviour(operation.name))
+        operands = _stand_ins(operation, "zeros", fakes.make_zeros)
+        try:
+            predicted = self._run(operation, operands, observer, _pushed(fakes.TrialMode(observer)))
+        except fakes.Inconclusive:
+            return None
+        except Exception as error:
+            if observer.behaviour.dispatches and not observer.needs_valid_data:  # so the zeros are not to blame
+                raise OperationFails(error, is_certain=True) from None
+            return None
+        return None if predicted.is_opaque else predicted
 
+    def _keeping_sizes_symbolic(self, operation: Operation) -> Prediction | None:
+        """Many of ATen's composite kernels fix the sizes that they read, and their Python versions do not.
 
-_IN_PLACE_OPERATORS = frozenset(
-    f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift".split()
-)
-
-
-class Question(NamedTuple):
-    name: str
-    run: Run
-    metas: list[Meta]
-    constants: list[object]  # among them, the present value of each symbolic size
-    may_write: bool
-    wraps_tensors: bool  # whether a transform is active, whose tensors a Meta does not describe
-    is_static: bool
-
-
-def predict(fakes: Fakes, question: Question) -> Prediction:
-    if question.wraps_tensors:
-        predicted = None
-    elif question.is_static:
-        predicted = _on_zeros(fakes, question)
-    else:
-        predicted = _keeping_sizes_symbolic(fakes, question)
-    return predicted or _on_fakes(fakes, question)
-
-
-def _on_zeros(fakes: Fakes, question: Question) -> Prediction | None:
-    if not trials.suits_trial(question.name, question.metas, question.constants):
+        Those may copy where ATen aliases, so they only count where both make the same new tensors at today's sizes.
+        """
+        if operation.may_write or operation.is_opaque:
+            return None
+        at_hints = operation._replace(
+            run=lambda tensors, _: operation.run(tensors, hint),
+            metas=[self._metas.resized(meta, hint) for meta in operation.metas],
+            numbers=[],
+        )
+        expected = self._on_zeros(at_hints) or self._on_fakes(at_hints)
+        metas = _new_tensors(expected)
+        if not metas or expected.behaviour.reads_data:
+            return None
+        with internals.enable_python_dispatcher(), contextlib.suppress(Unsupported, OperationFails):
+            predicted = self._on_fakes(operation)
+            result, wanted = predicted.result, expected.result
+            if (
+                type(result) is type(wanted)
+                and [self._metas.resized(m, hint) for m in _new_tensors(predicted)] == metas
+            ):
+                is_group = isinstance(result, Group) and isinstance(wanted, Group)
+                return expected._replace(result=Group(wanted.cls, result.items) if is_group else result)  # type: ignore[attr-defined]
         return None
-    operands, seen = _stand_ins(question.metas, "zeros", trials.zeros_like, question.may_write), Observations()
+
+    def _on_fakes(self, operation: Operation) -> Prediction:
+        observer = Observer(Behaviour(operation.name))
+        try:
+            return self._run(
+                operation, _stand_ins(operation, "fakes", self.fake), observer, observing(self.mode, observer)
+            )
+        except Exception as error:
+            failure = error
+        if depends_on_data(failure) and not operation.is_opaque:
+            return self._unknowns.predict(operation)
+        raise _explain(operation, failure, observer)
+
+    def _run(self, operation: Operation, operands: list[torch.Tensor], observer: Observer, mode: Any) -> Prediction:
+        histories = [operand.grad_fn for operand in operands]
+        with Isolated(observer), mode:
+            result = operation.run(operands, lambda number: number)
+        meta_of = functools.partial(self._metas.of_result, is_opaque=operation.wraps_tensors)
+        return summarize(operation, operands, histories, result, observer, meta_of)
+
+
+@contextlib.contextmanager
+def _pushed(mode: fakes.TrialMode) -> Iterator[None]:
+    """Entering a mode in the usual way also sets flags for all threads."""
+    internals.push_dispatch_mode(mode)
     try:
-        with trials.TrialMode(seen):
-            result = question.run(operands, _as_it_is)
-    except trials.Inconclusive:
-        return None
-    except Exception as error:
-        if seen.dispatched and not seen.can_fail:  # so the zeros are not to blame
-            raise OperationFails(error) from None
-        return None
-    predicted = _summarize(fakes, question, operands, result, seen)
-    return None if predicted.is_unique else predicted
-
-
-def _keeping_sizes_symbolic(fakes: Fakes, question: Question) -> Prediction | None:
-    """Many of ATen's composite kernels fix the sizes that they read, and their Python versions do not.
-
-    Those may copy where ATen aliases, so they only count where both make the same new tensors at today's sizes.
-    """
-    if question.may_write or any(meta.is_unique for meta in question.metas):
-        return None
-    at_hints = question._replace(
-        run=lambda tensors, _: question.run(tensors, hint), metas=[*map(fakes.at_hints, question.metas)]
-    )
-    expected = _on_zeros(fakes, at_hints) or _on_fakes(fakes, at_hints)
-    metas = _new_tensors(expected)
-    if not metas:
-        return None
-    with enable_python_dispatcher(), contextlib.suppress(Unsupported):
-        predicted = _on_fakes(fakes, question)
-        if type(predicted.result) is type(expected.result) and [*map(fakes.at_hints, _new_tensors(predicted))] == metas:
-            predicted.seen.can_fail |= expected.seen.can_fail
-            predicted.seen.is_random |= expected.seen.is_random
-            if type(expected.result) is Group:
-                return predicted._replace(result=Group(expected.result.cls, predicted.result.items))
-            return predicted
-    return None
+        yield
+    finally:
+        internals.pop_dispatch_mode(None)
 
 
 def _new_tensors(predicted: Prediction) -> list[Meta]:
     """The results of an operation that only makes tensors. Empty for any other."""
     results = predicted.result.items if type(predicted.result) is Group else [predicted.result]
-    are_new = all(type(each) is NewTensor and each.view_of is None for each in results)
-    return [each.meta for each in results] if are_new and not (predicted.written or predicted.is_unique) else []
+    metas = [each.meta for each in results if type(each) is NewTensor and each.view_of is None]
+    return metas if len(metas) == len(results) and not (predicted.written or predicted.is_opaque) else []
 
 
-def _on_fakes(fakes: Fakes, question: Question) -> Prediction:
-    mode, seen = fakes.mode, Observations()
-    operands = _stand_ins(question.metas, "fakes", fakes.make, question.may_write)
-    was_disabled, _fake_log.disabled = _fake_log.disabled, True
-    try:
-        with mode:
-            mode.seen = seen
-            result = question.run(operands, _as_it_is)
-    except Exception as error:
-        failure = error
-    else:
-        return _summarize(fakes, question, operands, result, seen)
-    finally:
-        mode.seen, _fake_log.disabled = None, was_disabled
-    raise _explain(question, failure)
-
-
-def _stand_ins(
-    metas: list[Meta], kind: str, make: Callable[[Meta, bool], torch.Tensor], fresh: bool
-) -> list[torch.Tensor]:
-    """A distinct tensor for each Meta. Fresh ones may be changed in place."""
+def _stand_ins(operation: Operation, kind: str, make: Callable[[Meta, bool], torch.Tensor]) -> list[torch.Tensor]:
+    """A distinct tensor for each operand. Those that may be changed are fresh."""
     used: dict[Meta, int] = {}
     tensors = []
-    for meta in metas:
-        if fresh and not meta.is_unique:
+    for meta in operation.metas:
+        if (operation.may_write or operation.is_foreign) and not meta.is_opaque:
             tensors.append(make(meta, False))
             continue
-        index = used[meta] = 0 if meta.is_unique else used.get(meta, -1) + 1
+        index = used[meta] = 0 if meta.is_opaque else used.get(meta, -1) + 1
         kept: list[torch.Tensor] = getattr(meta, kind)
         if index == len(kept):
             kept.append(make(meta, True))
@@ -185,56 +160,35 @@ def _stand_ins(
     return tensors
 
 
-def _summarize(
-    fakes: Fakes, question: Question, operands: list[torch.Tensor], result: Any, seen: Observations
-) -> Prediction:
-    may_write, unique = question.may_write, question.wraps_tensors
-    storages = list(map(storage_of, operands))
-    positions = {id(operand): position for position, operand in enumerate(operands)}
-    written = {position for position, storage in enumerate(storages) if storage in seen.written}
-    if may_write and not written and operands and result is operands[0]:
-        written = {0}  # only its autograd state has changed
-    metas: list[Meta] = []
-    has_tensors = False
-
-    def describe(value: Any) -> Any:
-        nonlocal has_tensors
-        if isinstance(value, torch.Tensor):
-            has_tensors = True
-            if id(value) in positions:
-                return SameTensor(positions[id(value)])
-            storage = storage_of(value)
-            view_of = storages.index(storage) if storage in storages else None
-            metas.append(fakes.meta_of_result(value, unique))
-            return NewTensor(metas[-1], view_of)
-        if isinstance(value, (tuple, list)):
-            return Group(type(value), list(map(describe, value)))
-        return value
-
-    described = describe(result)
-    after = {position: fakes.meta_of_result(operands[position], unique) for position in written}
-    return Prediction(
-        described, has_tensors, after, seen, unique or any(meta.is_unique for meta in question.metas + metas)
-    )
-
-
-def _explain(question: Question, error: Exception) -> Exception:
-    """Tell the user's mistake, in the words of the real operation, from a limit of fake tensors."""
-    name, metas = question.name, question.metas
-    if isinstance(error, _DEPENDS_ON_DATA) or "DataDependent" in type(error).__name__:
-        return Unsupported(
-            f"the result of `{name}` depends on the values in a tensor",
-            "Keep the work in tensors of fixed shape, with torch.where, torch.cond or a mask.",
-        )
-    is_aten_check = isinstance(error, (RuntimeError, IndexError, TypeError, ValueError, AssertionError))
-    if is_aten_check and not question.wraps_tensors and not any(meta.is_unique for meta in metas):
-        with torch.random.fork_rng(devices=[]):
-            try:
-                question.run([trials.zeros_like(meta) for meta in metas], hint)
-            except Exception as real:
-                # The zeros can be singular, and need memory beside the user's own tensors.
-                if not type(real).__name__.endswith("LinAlgError") and not is_out_of_memory(real):
-                    return OperationFails(real)
+def _explain(operation: Operation, error: Exception, observer: Observer) -> Exception:
+    """Tell the user's mistake, in the words of the real operation, from a limit of our stand-ins."""
+    name = operation.name
+    is_ours_to_run = not (operation.is_foreign or observer.behaviour.is_foreign or operation.is_opaque)
+    if is_ours_to_run and isinstance(error, _CHECKS) and Trait.READS_STORAGE not in traits_of(name):
+        if not fakes.is_small(operation.metas, operation.constants, _MOST_ELEMENTS_TO_EXPLAIN_AN_ERROR):
+            if not operation.is_symbolic and not isinstance(error, _LIMITS_OF_FAKES):
+                return OperationFails(error, is_certain=False)
+        elif (real := _error_for_any_data(operation)) is not None:
+            return OperationFails(real, is_certain=not observer.behaviour.dispatches)
     first_line = str(error).partition("\n")[0]
-    refusal = Unsupported if question.is_static else NeedsStaticSizes
+    refusal = NeedsStaticSizes if operation.is_symbolic else Unsupported
     return refusal(f"`{name}` cannot be run on fake tensors: {first_line}")
+
+
+_LIMITS_OF_FAKES = (NotImplementedError, internals.fake_tensor.UnsupportedOperatorException)
+
+
+def _error_for_any_data(operation: Operation) -> Exception | None:
+    """What the real operation raises on zeros, if it raises the same on ones."""
+    errors = []
+    for value in (0, 1):
+        operands = [fakes.make_zeros(meta, False) for meta in operation.metas]
+        with Isolated(Observer(Behaviour(operation.name))), torch.random.fork_rng(devices=[]):
+            try:
+                for operand in operands if value else ():
+                    operand.detach().as_strided([operand.untyped_storage().size() // operand.itemsize], [1]).fill_(1)
+                operation.run(operands, hint)
+            except Exception as error:
+                errors.append(error)
+    is_same = len(errors) == 2 and repr(errors[0]) == repr(errors[1])
+    return errors[0] if is_same and not is_out_of_memory(errors[0]) else None

@@ -6,14 +6,23 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx._lazy_graph_module import _LazyGraphModule
+
+from tracer import internals
+from tracer.graph.behaviour import Behaviour
+from tracer.graph.modes import Settings
+from tracer.heap.values import OUTSIDE
 
 
 class Region:
-    def __init__(self, parent: Region | None, step: int) -> None:
+    def __init__(
+        self, parent: Region | None, step: int, outer_barrier: int = OUTSIDE, outer_settings: Settings | None = None
+    ) -> None:
         self.parent = parent
         self.step = step
-        self.outer_state: Any = None  # what the recorder goes back to afterwards
+        self.outer_barrier = outer_barrier
+        self.outer_settings = outer_settings or {}
+        self.behaviour = Behaviour("subgraph")  # of all its operations together
+        self.unfused: str | None = None  # why one of them cannot be fused, if that is so
         self.is_finished = False
         self.graph = fx.Graph()
         self.submodules: dict[str, fx.GraphModule] = {}
@@ -80,4 +89,4 @@ class Region:
         root = torch.nn.Module()
         for name, submodule in self.submodules.items():
             root.add_module(name, submodule)
-        return _LazyGraphModule(root, self.graph)
+        return internals.LazyGraphModule(root, self.graph)

@@ -1,120 +1,167 @@
-"""Symbolic sizes: ties the symbols of torch's ShapeEnv to the variables of the guard."""
+"""Symbolic sizes: ties the symbols of torch's ShapeEnv to the values that the guard computes."""
 
 from __future__ import annotations
 
 import functools
 import re
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
-from tracer.errors import Recapture
-from tracer.guards.gate import HOLE, Gate, Input
-from tracer.guards.variation import Variation
+from tracer import internals
+from tracer.errors import Retry
+from tracer.facts.facts import Probe
+from tracer.facts.gate import Gate
+from tracer.facts.inputs import Input
+from tracer.facts.lessons import Lessons
+from tracer.facts.tensors import TensorFacts
+from tracer.facts.terms import Call, Constant
+from tracer.graph.metas import as_int_if_fixed
 from tracer.heap.values import Sym, Value
 
 _LARGEST = 2**62
 
 
-def hint(size: Any) -> Any:
-    """The present value of a size."""
-    return size.node.hint if type(size) is torch.SymInt else size
+class Symbol(NamedTuple):
+    symint: torch.SymInt
+    source: Input
 
 
-def as_int_if_fixed(size: Any) -> Any:
-    return int(size.node.expr) if type(size) is torch.SymInt and size.node.expr.is_number else size
+@functools.lru_cache(maxsize=1024)
+def formula(parameters: str, expression: str) -> Callable[..., Any]:
+    """A function from the text that torch prints for a symbolic expression."""
+    from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+    function: Callable[..., Any] = eval(text := f"(lambda {parameters}: {expression})", dict(SYMPY_INTERP))
+    function.__qualname__ = text
+    return function
+
+
+def assumed_of(shape_env: Any, symints: Sequence[torch.SymInt]) -> str:
+    """What has been assumed about some symbols, as an expression in `t0`, `t1` and so on."""
+    code = shape_env.produce_guards_expression(list(symints), ignore_static=False) or "True"
+    return re.sub(r"L\['(t\d+)'\]", r"\1", code)
+
+
+def check_of(assumed: str, count: int) -> Callable[..., bool]:
+    return formula(", ".join([f"t{index}" for index in range(count)]), f"bool({assumed})")
+
+
+def assumptions(shape_env: Any, symbols: Sequence[Symbol]) -> Probe:
+    """What fake tensors have assumed. A backend may add to it, so this fact is made last."""
+    symints, sources = zip(*symbols, strict=True)
+    return Probe(Call(Constant(check_of(assumed_of(shape_env, symints), len(symints))), sources), Constant(True))
+
+
+def new_symbol(shape_env: Any, name: str, value: int, is_size: bool) -> torch.SymInt:
+    from torch.fx.experimental.symbolic_shapes import DimDynamic
+
+    origin = internals.late.LocalSource(name)
+    create = shape_env.create_symbol if is_size else shape_env.create_unspecified_symbol
+    symbol = create(value, origin, dynamic_dim=DimDynamic.DYNAMIC)
+    symint: torch.SymInt = shape_env.create_symintnode(symbol, hint=value, source=origin)
+    return symint
+
+
+class StridePattern(NamedTuple):
+    """Strides in terms of sizes."""
+
+    steps: tuple[tuple[int, int | None], ...]
+    """Each dimension, from the innermost, with the one whose extent its stride is. -1 is for 0, and -2 for 1."""
+
+    @property
+    def free(self) -> list[int]:
+        """The dimensions whose strides follow from no size."""
+        return [dim for dim, inner in self.steps if inner is None]
+
+
+def stride_pattern(shape: Sequence[int], strides: Sequence[int]) -> StridePattern:
+    extents, steps = {0: -1, 1: -2}, []
+    for dim in sorted(range(len(shape)), key=lambda d: (strides[d], -d)):
+        steps.append((dim, extents.get(strides[dim])))
+        extents.setdefault(strides[dim] * shape[dim], dim)
+    return StridePattern(tuple(steps))
+
+
+def follow_pattern(pattern: StridePattern, shape: Sequence[Any], free: Sequence[Any]) -> tuple[Any, ...]:
+    strides, remaining = dict[int, Any](), iter(free)
+    for dim, inner in pattern.steps:
+        strides[dim] = next(remaining) if inner is None else -1 - inner if inner < 0 else strides[inner] * shape[inner]
+    return tuple(map(strides.__getitem__, range(len(shape))))
+
+
+def _fits(number: int) -> bool:
+    return -_LARGEST < number < _LARGEST
 
 
 class Symbols:
-    def __init__(self, gate: Gate, variation: Variation) -> None:
+    def __init__(self, gate: Gate, lessons: Lessons) -> None:
         self._gate = gate
-        self._variation = variation
-        self.are_expected = variation.has_symbolic_sizes
-        self.inputs: dict[Any, tuple[torch.SymInt, Input]] = {}  # by sympy symbol
-        self._sizes: dict[tuple[int, int], tuple[torch.SymInt, Input]] = {}
+        self._lessons = lessons
+        self.are_expected = lessons.has_symbolic_sizes
+        self.inputs: dict[Any, Symbol] = {}  # by sympy symbol
+        self._sizes: dict[tuple[int, int], Symbol] = {}
 
     @functools.cached_property
     def shape_env(self) -> Any:
-        from torch.fx.experimental import symbolic_shapes
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-        self._gate.namespace.update(symbolic_shapes.SYMPY_INTERP)
-        return symbolic_shapes.ShapeEnv(
-            allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, duck_shape=False
-        )
+        return ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, duck_shape=False)
 
-    def _new(self, source: Input, is_size: bool) -> torch.SymInt:
-        from torch._dynamo.source import LocalSource
-        from torch.fx.experimental.symbolic_shapes import DimDynamic
-
+    def _new(self, source: Input, is_size: bool) -> Symbol:
         if not self.are_expected:  # the fake tensors so far have no ShapeEnv
-            self._variation.has_symbolic_sizes = True
-            raise Recapture
-        env, origin = self.shape_env, LocalSource(f"size{len(self.inputs)}")
-        create = env.create_symbol if is_size else env.create_unspecified_symbol
-        symbol = create(source.real, origin, dynamic_dim=DimDynamic.DYNAMIC)
-        symint: torch.SymInt = env.create_symintnode(symbol, hint=source.real, source=origin)
-        self.inputs[symbol] = (symint, source)
-        return symint
+            self._lessons.has_symbolic_sizes = True
+            raise Retry
+        symint = new_symbol(self.shape_env, f"size{len(self.inputs)}", self._gate.example(source), is_size)
+        symbol = self.inputs[symint.node._expr] = Symbol(symint, source)
+        return symbol
 
-    def layout(self, source: Input, varying: dict[int, int]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """The shape and strides of an input, with symbols for the `varying` dimensions."""
-        real, gate = source.real, self._gate
-        name = gate.name(source)
-        shape = list(real.shape)
-        for dim, first_size in varying.items():
-            size = gate.derive(shape[dim], f"{name}.size({dim})")
-            # Sizes that have been equal in every call share a symbol.
-            history = (first_size, shape[dim])
+    def layout(self, source: Input, facts: TensorFacts) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The shape and strides of an input, with symbols for the dimensions that vary."""
+        gate, tensor = self._gate, internals.TensorBase
+        gate.probe(tensor.dim, source)
+        shape: list[Any] = list(facts.shape)
+        for dim, first_size in facts.varying.items():
+            size = gate.derive(tensor.size, source, dim, cls=int)
+            history = (first_size, shape[dim])  # sizes that have been equal in every call share a symbol
             if history not in self._sizes:
-                self._sizes[history] = (self._new(size, is_size=True), size)
+                self._sizes[history] = self._new(size, is_size=True)
             shape[dim], first = self._sizes[history]
             if first is not size:
-                gate.expect(gate.name(size), "==", gate.name(first))
+                gate.probe(int.__eq__, size, first)
+        pattern = stride_pattern(facts.shape, facts.stride)
+        free = [self._new(gate.derive(tensor.stride, source, dim, cls=int), True).symint for dim in pattern.free]
+        strides = follow_pattern(pattern, shape, free)
+        gate.probe(tuple.__eq__, gate.derive(tensor.stride, source), self._derive(strides, tuple))
+        return tuple(shape), strides
 
-        strides = list(real.stride())
-        extents: dict[int, Any] = {0: 0, 1: 1}
-        for dim in sorted(range(len(shape)), key=lambda d: (strides[d], -d)):
-            step = strides[dim]
-            if step not in extents:
-                extents[step] = self._new(gate.derive(step, f"{name}.stride({dim})"), is_size=True)
-            strides[dim] = extents[step]
-            extents.setdefault(step * real.size(dim), extents[step] * shape[dim])
-        gate.expect(f"{name}.stride()", "==", f"({''.join(f'{self._text(s)}, ' for s in strides)})")
-        source.expect(f"{HOLE}.dim()", "==", str(len(shape)))
-        return tuple(shape), tuple(strides)
-
-    def _text(self, size: Any) -> str:
-        from torch.utils._sympy.printers import PythonPrinter
-
-        if type(size) is int:
-            return str(size)
-        names = {str(symbol): self._gate.name(source) for symbol, (_, source) in self.inputs.items()}
-        return re.sub(r"\bs\d+\b", lambda m: names[m[0]], PythonPrinter().doprint(size.node.expr))
+    def _derive(self, sizes: Sequence[Any], cls: type) -> Input:
+        """Have the guard compute a tuple of sizes, or one int."""
+        expressions = [size.node.expr if type(size) is torch.SymInt else size for size in sizes]
+        symbols = sorted({s for each in expressions for s in getattr(each, "free_symbols", ())}, key=str)
+        if cls is int and symbols == expressions:
+            return self.inputs[symbols[0]].source
+        texts = [internals.late.PythonPrinter().doprint(each) for each in expressions]
+        function = formula(", ".join(map(str, symbols)), texts[0] if cls is int else f"({', '.join(texts)},)")
+        return self._gate.derive(function, *[self.inputs[symbol].source for symbol in symbols], cls=cls)
 
     def value(self, size: Any) -> Value:
         """What traced code gets for a size."""
         size = as_int_if_fixed(size)
-        if type(size) is not torch.SymInt:
-            return size
-        return Sym(self._gate.derive(hint(size), self._text(size)), symint=size)
+        return Sym(self._derive([size], int), symint=size) if type(size) is torch.SymInt else size  # type: ignore[no-any-return]
 
     def symint(self, number: Value) -> Any:
         """What fake tensors get for an int."""
         if type(number) is not Sym:
             return number
-        if number.symint is None:
-            if number.recipe:
-                function, *operands = number.recipe
-                number.symint = function(*map(self.symint, operands))
-            else:
-                self._gate.expect(f"abs({self._gate.name(number.source)})", "<", str(_LARGEST))
-                number.symint = self._new(number.source, is_size=False)
+        if number.symint is None and number.recipe:
+            number.symint = number.recipe.operator(*map(self.symint, number.recipe.operands))
+        elif number.symint is None:
+            fits = self._gate.probe(_fits, number.source)
+            return self._give_symbol(number) if fits else self._gate.value(number.source)
         return number.symint
 
-    def expect_assumptions(self) -> None:
-        """Record what fake tensors and the backend have assumed about the symbols."""
-        if self.inputs:
-            symints, sources = zip(*self.inputs.values(), strict=True)
-            code = self.shape_env.produce_guards_expression(list(symints), ignore_static=False) or "True"
-            named = re.sub(r"L\['t(\d+)'\]", lambda m: self._gate.name(sources[int(m[1])]), code)
-            self._gate.expect(named)
+    def _give_symbol(self, number: Sym) -> torch.SymInt:
+        number.symint = self._new(number.source, is_size=False).symint
+        return number.symint

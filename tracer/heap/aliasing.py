@@ -6,35 +6,40 @@ then a write to either would show through the other.
 
 from __future__ import annotations
 
-from tracer.heap.heap import Heap
+from tracer.facts.inputs import Input
+from tracer.heap.journal import Journal
+from tracer.heap.outside import Outside
 from tracer.heap.values import MISSING, Obj
 
 
-def expect_distinct(heap: Heap) -> None:
-    if heap.written:
-        _note_possible_aliases(heap)
-    if len(heap.compared) > 1:
-        names = ", ".join([heap.gate.name_aside(source) for source in heap.compared.values()])
-        heap.gate.expect(f"len({{*map(id, ({names}))}})", "==", str(len(heap.compared)))
+class Aliasing:
+    def __init__(self, outside: Outside, journal: Journal) -> None:
+        self._outside = outside
+        self._written = journal.written
+        self.measured: set[Obj] = set()  # containers whose length or keys were read
+        self.unread_empties: list[Input] = []
 
+    def file_facts(self) -> None:
+        if self._written:
+            self._note_possible_aliases()
+        self._outside.gate.expect_distinct()
 
-def _note_possible_aliases(heap: Heap) -> None:
-    for source in heap.unread_empties:
-        if isinstance(empty := heap.force(source), Obj):
-            heap.measured.add(empty)
-    classes = {id(target.cls) for target in heap.written}
-    keys = {
-        args[0] if method == "__setitem__" and type(args[0]) is str else MISSING
-        for target in heap.written
-        if target.journal is not None and issubclass(target.cls, dict)
-        for method, args in target.journal.entries.values()
-    }
+    def _note_possible_aliases(self) -> None:
+        outside = self._outside
+        self.measured.update(each for each in map(outside.force, self.unread_empties) if isinstance(each, Obj))
+        classes = {id(target.cls) for target in self._written}
+        keys = {
+            args[0] if method == "__setitem__" and type(args[0]) is str else MISSING
+            for target in self._written
+            if target.writes is not None and issubclass(target.cls, dict)
+            for method, args in target.writes.entries.values()
+        }
 
-    def would_see_writes(each: Obj) -> bool:
-        if each.journal is not None or each in heap.measured or not issubclass(each.cls, dict):
-            return True
-        return each.known is not None and (MISSING in keys or not keys.isdisjoint(each.known))
+        def would_see_writes(each: Obj) -> bool:
+            if each.writes is not None or each in self.measured or not issubclass(each.cls, dict):
+                return True
+            return each.items_seen is not None and (MISSING in keys or not keys.isdisjoint(each.items_seen))
 
-    for each in heap.objects.values():
-        if id(each.cls) in classes and would_see_writes(each):
-            heap.note_identity(each)
+        for each in outside.objects:
+            if id(each.cls) in classes and would_see_writes(each):
+                outside.note_identity(each)

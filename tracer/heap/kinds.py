@@ -12,6 +12,7 @@ import numpy
 import torch
 
 from polyfills import registry
+from tracer import internals
 from tracer.lowering.steps import Scope, is_our_module
 
 _HEAP_TYPE = 1 << 9
@@ -58,7 +59,7 @@ PRINTABLE = frozenset({float, complex, range, torch.finfo, torch.iinfo, types.Un
 ATOMS = SINGLETONS | EQUATABLE | PRINTABLE
 """Constants whose methods run no Python and read nothing that can change."""
 
-_PINNED_BASES = (type, types.ModuleType, enum.Enum, torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
+_PINNED_BASES = (type, types.ModuleType, enum.Enum, internals.OperatorBase, internals.OpOverloadPacket)
 
 CONTAINERS = (collections.OrderedDict, dict, list, tuple, set, frozenset, collections.deque)
 DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -67,6 +68,11 @@ DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.item
 def is_pinned(cls: type) -> bool:
     """Whether instances stand for themselves, although they have attributes that can change."""
     return issubclass(cls, _PINNED_BASES)
+
+
+def is_fixed_for_good(real: object) -> bool:
+    """Whether an object is ours and holds no state, so that it stands for itself."""
+    return is_our_function(real) and not real.__closure__  # type: ignore[attr-defined]
 
 
 def is_foreign_scalar(cls: type) -> bool:
@@ -80,7 +86,7 @@ def is_plain_tensor(cls: type[Any]) -> bool:
     """Whether ops on instances behave as on `torch.Tensor`."""
     return cls is torch.Tensor or (
         issubclass(cls, torch.Tensor)
-        and cls.__torch_function__ is torch._C._disabled_torch_function_impl
+        and cls.__torch_function__ is internals.disabled_torch_function
         and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     )
 

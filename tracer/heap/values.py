@@ -8,26 +8,41 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable
-from typing import Any, Final
+import re
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, Final, NamedTuple, TypeAlias
 
-from tracer.guards.gate import Input
+import numpy
+import torch
 
-Value = Any
+from tracer.facts.inputs import Input
+from tracer.lowering.steps import Scope
+
+Scalar: TypeAlias = "int | float | complex | str | bytes | numpy.generic | None"
+Descriptor: TypeAlias = "types.GetSetDescriptorType | types.MemberDescriptorType"
+TorchSetting: TypeAlias = "torch.dtype | torch.device | torch.layout | torch.memory_format | torch.finfo | torch.iinfo"
+Definition: TypeAlias = "type | types.ModuleType | types.CodeType | types.UnionType | Scope | Callable[..., object]"
+Static: TypeAlias = (
+    "Scalar | Definition | Descriptor | TorchSetting | enum.Enum | range | re.Pattern[Any] | types.EllipsisType"
+)
+"""Real objects that stand for themselves."""
+
+Value: TypeAlias = "Input | Obj | Bound | Sym | Identity | tuple[Value, ...] | slice | Static"
 
 
 class _Sentinel(enum.Enum):
     MISSING = enum.auto()
 
 
-MISSING: Final[Any] = _Sentinel.MISSING
+MISSING: Final = _Sentinel.MISSING
 OUTSIDE: Final = -1
 
 
 class Obj:
     """An object with identity. It has a `source` if it existed before the capture."""
 
-    __slots__ = ("attrs", "born", "cls", "data", "journal", "known", "members", "owner", "source")
+    __slots__ = ("attrs", "born", "cls", "data", "items_seen", "members", "owner", "source", "writes")
 
     def __init__(self, cls: type, born: int, data: Any = None, source: Input | None = None) -> None:
         self.cls = cls
@@ -36,12 +51,12 @@ class Obj:
         self.data = data  # what its C base type holds: for a container, a real one of values
         self.attrs: Obj | None = None  # its `__dict__`
         self.members: dict[str, Value] | None = None  # its slots, and other fields that C holds
-        self.known: dict[Any, Value] | None = None  # items seen singly, while `data` is unread
-        self.journal: Journal | None = None
-        self.owner: Value = None  # the new object or the class whose `__dict__` this is
+        self.items_seen: dict[Value, Value] | None = None  # by key or index, while `data` is unread
+        self.writes: Writes | None = None
+        self.owner: Obj | type | None = None  # the new object or the class whose `__dict__` this is
 
 
-class Journal:
+class Writes:
     """The writes to one outside object, in order."""
 
     __slots__ = ("entries", "removals")
@@ -60,7 +75,7 @@ class Journal:
 
 
 class TensorValue(Obj):
-    __slots__ = ("base", "meta", "node", "viewed", "views", "written_at")
+    __slots__ = ("base", "is_new_leaf", "may_be", "meta", "node", "viewed", "views", "written_at")
 
     def __init__(self, cls: type, born: int, source: Input | None = None) -> None:
         super().__init__(cls, born, None, source)
@@ -69,7 +84,27 @@ class TensorValue(Obj):
         self.base: TensorValue | None = None  # the tensor whose memory it shares
         self.viewed: TensorValue | None = None  # the one whose autograd history it shares
         self.views: tuple[TensorValue, ...] = ()
+        self.may_be: TensorValue | None = None  # the very same object, if that has the strides that were predicted
+        self.is_new_leaf = False  # whether the graph has made it require grad
         self.written_at = OUTSIDE  # the last step that changed its memory
+
+
+class Reading(Obj):
+    """A number that the graph computes, from the values in tensors. Python that needs to know it breaks the graph."""
+
+    __slots__ = ("node",)
+
+    def __init__(self, cls: type, born: int, node: Any) -> None:
+        super().__init__(cls, born)
+        self.node = node
+
+
+class Opaque:
+    """The class of a Reading that can only be passed on."""
+
+
+class IntOrFloat(Opaque):
+    """The class of a Reading that is one of the two, as the data decides."""
 
 
 class Cursor(Obj):
@@ -81,7 +116,7 @@ class Cursor(Obj):
         super().__init__(cls, born, data)
         self.maker: Callable[[Any], Any] = maker  # `maker(origin)` makes the real thing
         self.origin = origin
-        self.size = operator.length_hint(data)  # of the container, at the start
+        self.size = 0 if type(origin) is range else operator.length_hint(data)  # of the container, at the start
         self.taken = 0
         self.is_exhausted = False
 
@@ -112,14 +147,19 @@ class Bound:
         self.source = source
 
 
+class Recipe(NamedTuple):
+    operator: Callable[..., Any]
+    operands: Sequence[Value]
+
+
 class Sym:
     """An int or float that differs between calls. The guard computes it, in Python."""
 
     __slots__ = ("is_size", "recipe", "source", "symint")
 
-    def __init__(self, source: Input, recipe: tuple[Any, ...] = (), symint: Any = None) -> None:
+    def __init__(self, source: Input, recipe: Recipe | None = None, symint: torch.SymInt | None = None) -> None:
         self.source = source
-        self.recipe = recipe  # an operator and its operands, if torch can follow them too
+        self.recipe = recipe  # if torch can follow it too
         self.symint = symint
         self.is_size = symint is not None
 

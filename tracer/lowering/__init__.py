@@ -1,6 +1,6 @@
 """Translates CPython bytecode into neutral operations. Nothing else knows the Python version."""
 
 from tracer.lowering.decoding import continuation, lower
-from tracer.lowering.program import Program
+from tracer.lowering.routine import Routine
 
-__all__ = ["Program", "continuation", "lower"]
+__all__ = ["Routine", "continuation", "lower"]

@@ -1,4 +1,4 @@
-"""Turns a code object into a Program, once."""
+"""Turns a code object into a Routine, once."""
 
 from __future__ import annotations
 
@@ -8,49 +8,52 @@ import weakref
 from types import CodeType
 
 from tracer.lowering.opcodes import LOWERINGS, REFUSED, Context, Refused
-from tracer.lowering.program import CALL, JUMPS, LOAD_GLOBAL, LOAD_SCOPE, RETURN, Handler, Program
+from tracer.lowering.routine import CALL, JUMPS, LOAD_GLOBAL, LOAD_SCOPE, RETURN, Handler, Routine
 
 _CACHE = dis.opmap["CACHE"]
 _RELATIVE_JUMPS = frozenset(dis.hasjrel)
+_NO_ENTRIES = frozenset({"END_FOR", "COPY_FREE_VARS"})  # where our stack or our slots are not CPython's
 
 # By identity, since code objects from different files can compare equal.
-_programs: dict[int, Program] = {}
+_routines: dict[int, Routine] = {}
 
 
-def lower(code: CodeType) -> Program:
-    """The Program for `code`. If it cannot be lowered, its `refusal` says why."""
-    program = _programs.get(id(code))
-    if program is None:
-        # The Program holds a copy, so that it dies with the original.
-        program = Program(code.replace())
+def lower(code: CodeType) -> Routine:
+    """The Routine for `code`. If it cannot be lowered, its `refusal` says why."""
+    routine = _routines.get(id(code))
+    if routine is None:
+        # The Routine holds a copy, so that it dies with the original.
+        routine = Routine(code.replace())
         try:
-            _translate(code, program)
+            _translate(code, routine)
         except Refused as refused:
-            program.refusal = str(refused)
-        _programs[id(code)] = program
-        weakref.finalize(code, _programs.pop, id(code), None)
-    return program
+            routine.refusal = str(refused)
+        _routines[id(code)] = routine
+        weakref.finalize(code, _routines.pop, id(code), None)
+    return routine
 
 
 @functools.cache
-def continuation(count: int) -> Program:
-    """A Program that returns the result of calling the first of `count` stack entries on the rest."""
-    program = Program(continuation.__wrapped__.__code__)
-    program.ops = [(CALL, count, ()), (RETURN, None, None)]
-    program.lines = [program.code.co_firstlineno] * 2
-    program.handlers = [None, None]
-    return program
+def continuation(count: int) -> Routine:
+    """A Routine that returns the result of calling the first of `count` stack entries on the rest."""
+    routine = Routine(continuation.__wrapped__.__code__)
+    routine.ops = [(CALL, count, ()), (RETURN, None, None)]
+    routine.lines = [routine.code.co_firstlineno] * 2
+    routine.handlers = [None, None]
+    return routine
 
 
-def _translate(code: CodeType, program: Program) -> None:
-    context = Context(program)
-    ops, raw = program.ops, code.co_code
+def _translate(code: CodeType, routine: Routine) -> None:
+    context = Context(routine)
+    ops, raw = routine.ops, code.co_code
     starts: list[int] = []  # for each two-byte unit of the bytecode, its first operation
-    prefix = 0
+    prefix = first_unit = 0
     for unit, (opcode, argument) in enumerate(zip(raw[::2], raw[1::2], strict=True)):
         starts.append(len(ops))
         if opcode == _CACHE:
             continue
+        if not prefix:
+            first_unit = unit
         if opcode == dis.EXTENDED_ARG:
             prefix = (prefix | argument) << 8
             continue
@@ -62,6 +65,8 @@ def _translate(code: CodeType, program: Program) -> None:
             while 2 * end < len(raw) and raw[2 * end] == _CACHE:
                 end += 1
             argument = end - argument if "BACKWARD" in name else end + argument
+        if name not in _NO_ENTRIES:
+            routine.entries.setdefault(len(ops), first_unit)
         ops += LOWERINGS[name](argument, context)
         context.previous = name
     starts.append(len(ops))
@@ -70,13 +75,13 @@ def _translate(code: CodeType, program: Program) -> None:
         if kind in JUMPS:
             ops[pc] = (kind, starts[a], b)
         elif kind in (LOAD_GLOBAL, LOAD_SCOPE):
-            program.uses_globals = True
+            routine.uses_globals = True
     line = code.co_firstlineno
     for start, end, number in code.co_lines():
         line = number or line
-        program.lines += [line] * (starts[end // 2] - starts[start // 2])
-    program.handlers = [None] * len(ops)
+        routine.lines += [line] * (starts[end // 2] - starts[start // 2])
+    routine.handlers = [None] * len(ops)
     for entry in dis.Bytecode(code).exception_entries if code.co_exceptiontable else ():  # type: ignore[attr-defined]
         start, end = starts[entry.start // 2], starts[entry.end // 2]
         handler = Handler(starts[entry.target // 2], entry.depth, entry.lasti)
-        program.handlers[start:end] = [handler] * (end - start)
+        routine.handlers[start:end] = [handler] * (end - start)

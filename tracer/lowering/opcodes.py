@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tracer.lowering import program as op
+from tracer.lowering import routine as op
 from tracer.lowering import steps
-from tracer.lowering.program import DONE, NULL, UNBOUND, Op, Program
+from tracer.lowering.routine import DONE, NO_SELF, NULL, UNBOUND, Op, Routine
 
 VERSION = sys.version_info[:2]
 
@@ -23,10 +23,10 @@ class Refused(Exception):
 class Context:
     """What an opcode's lowering may need besides its argument."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.names = program.code.co_names
-        self.constants = program.code.co_consts
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self.names = routine.code.co_names
+        self.constants = routine.code.co_consts
         self.previous = ""
         self.keyword_names: tuple[str, ...] = ()
 
@@ -89,7 +89,8 @@ def swap(depth: int) -> Op:
 
 
 POP: Op = (op.POP, None, None)
-TRUTH: Op = (op.TRUTH, None, None)
+TRUTH: Op = (op.TRUTH, bool, None)
+DECIDE: Op = (op.TRUTH, operator.truth, None)
 SCOPE: Op = (op.LOAD_SCOPE, None, None)
 SPREAD: Op = (op.SPREAD, None, None)
 RETURN: Op = (op.RETURN, None, None)
@@ -207,12 +208,12 @@ def _delete_cell(slot: int, context: Context) -> list[Op]:
 def _load_global(argument: int, context: Context) -> list[Op]:
     for_call, name = argument & 1, context.names[argument >> 1]
     ops: list[Op] = [(op.LOAD_GLOBAL, name, None)]
-    program = context.program
+    routine = context.routine
     if name in steps.FRAME_READERS:
-        code = program.code
+        code = routine.code
         cells = frozenset(code.co_cellvars + code.co_freevars)
-        ops += [(op.LOAD_SLOT, slot, None) for slot in range(len(program.slot_names))]
-        ops += [(op.PACK, len(program.slot_names), None), const(program.slot_names), const(cells)]
+        ops += [(op.LOAD_SLOT, slot, None) for slot in range(len(routine.slot_names))]
+        ops += [(op.PACK, len(routine.slot_names), None), const(routine.slot_names), const(cells)]
         ops += [*GLOBALS, apply(steps.bind_to_frame, 5)]
     return _with_null(ops) if for_call else ops
 
@@ -241,7 +242,7 @@ named("LOAD_NAME")(lambda name: [NAMESPACE, *GLOBALS, const(name), apply(steps.l
 
 @lowers("LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 def _load_name_or_cell(slot: int, context: Context) -> list[Op]:
-    lookup = [const(context.program.slot_names[slot]), (op.LOAD_CELL, slot, None), apply(dict.get, 3)]
+    lookup = [const(context.routine.slot_names[slot]), (op.LOAD_CELL, slot, None), apply(dict.get, 3)]
     return [NAMESPACE, *lookup] if VERSION == (3, 11) else lookup
 
 
@@ -249,7 +250,7 @@ def _load_name_or_cell(slot: int, context: Context) -> list[Op]:
 
 
 def _attribute(name: str, for_call: int) -> list[Op]:
-    return [(op.LOAD_ATTRIBUTE, name, None), *[const(NULL)] * for_call]
+    return [(op.LOAD_ATTRIBUTE, name, None), *[const(NO_SELF)] * for_call]
 
 
 @lowers("LOAD_ATTR")
@@ -368,13 +369,13 @@ def _keyword_names(index: int, context: Context) -> list[Op]:
 @lowers("CALL")
 def _call(count: int, context: Context) -> list[Op]:
     names, context.keyword_names = context.keyword_names, ()
-    program = context.program
-    loads_super = count == 0 and program.ops[-2:] == _with_null([(op.LOAD_GLOBAL, "super", None)])
-    if loads_super and program.code.co_argcount and "__class__" in program.code.co_freevars:
-        first_is_cell = program.slot_names[0] in program.code.co_cellvars
+    routine = context.routine
+    loads_super = count == 0 and routine.ops[-2:] == _with_null([(op.LOAD_GLOBAL, "super", None)])
+    if loads_super and routine.code.co_argcount and "__class__" in routine.code.co_freevars:
+        first_is_cell = routine.slot_names[0] in routine.code.co_cellvars
         first = (op.LOAD_CELL if first_is_cell else op.LOAD_LOCAL, 0, None)
         return [
-            (op.LOAD_CELL, program.slot_names.index("__class__", program.first_free), None),
+            (op.LOAD_CELL, routine.slot_names.index("__class__", routine.first_free), None),
             first,
             (op.CALL, 4, ()),
         ]
@@ -383,7 +384,7 @@ def _call(count: int, context: Context) -> list[Op]:
 
 @lowers("CALL_KW")
 def _call_with_keywords(count: int, context: Context) -> list[Op]:
-    _, names, _ = context.program.ops[-1]
+    _, names, _ = context.routine.ops[-1]
     return [POP, (op.CALL, count + 2, names)]
 
 
@@ -420,18 +421,22 @@ lowers("YIELD_VALUE")(lambda _, context: [(op.YIELD, context.previous == "SEND",
 
 
 def _branch(test: list[Op], taken_when: bool, cleanup: list[Op]) -> Lowering:
-    return lambda target, _: [*test, (op.BRANCH, target, taken_when), *cleanup]
+    def lower(target: int, context: Context) -> list[Op]:
+        if test == [DECIDE] and context.routine.ops[-1] is TRUTH:  # from 3.13, the conversion is spelled out
+            context.routine.ops[-1] = DECIDE
+        return [*test, (op.BRANCH, target, taken_when), *cleanup]
+
+    return lower
 
 
 _IS_NONE = [const(None), apply(operator.is_, 2)]
-_TO_BOOL = [TRUTH] if VERSION < (3, 13) else []  # later versions spell it out
 for _jump in ("POP_JUMP", "POP_JUMP_FORWARD", "POP_JUMP_BACKWARD"):
-    lowers(f"{_jump}_IF_TRUE")(_branch(_TO_BOOL, True, []))
-    lowers(f"{_jump}_IF_FALSE")(_branch(_TO_BOOL, False, []))
+    lowers(f"{_jump}_IF_TRUE")(_branch([DECIDE], True, []))
+    lowers(f"{_jump}_IF_FALSE")(_branch([DECIDE], False, []))
     lowers(f"{_jump}_IF_NONE")(_branch(_IS_NONE, True, []))
     lowers(f"{_jump}_IF_NOT_NONE")(_branch(_IS_NONE, False, []))
-lowers("JUMP_IF_TRUE_OR_POP")(_branch([copy(1), TRUTH], True, [POP]))
-lowers("JUMP_IF_FALSE_OR_POP")(_branch([copy(1), TRUTH], False, [POP]))
+lowers("JUMP_IF_TRUE_OR_POP")(_branch([copy(1), DECIDE], True, [POP]))
+lowers("JUMP_IF_FALSE_OR_POP")(_branch([copy(1), DECIDE], False, [POP]))
 
 
 @lowers("FOR_ITER")

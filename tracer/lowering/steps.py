@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from tracer.lowering.program import ABSENT, DONE, UNBOUND, Marker
+from tracer.lowering.routine import ABSENT, DONE, UNBOUND, Marker
 
 _SEQUENCE_FLAG = 1 << 5
 _MAPPING_FLAG = 1 << 6
@@ -297,7 +297,10 @@ def _as_exception(value: Any, complaint: str) -> BaseException:
     if isinstance(value, BaseException):
         return value
     if isinstance(value, type) and issubclass(value, BaseException):
-        return value()
+        made: object = value()
+        if not isinstance(made, BaseException):
+            raise TypeError(f"calling {value!r} should have returned an instance of BaseException, not {type(made)!r}")
+        return made
     raise TypeError(complaint)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tracer.errors import GiveUp, InvalidControlFlow, Unsupported
-from tracer.lowering.program import (
+from tracer.lowering.routine import (
     APPLY,
     BEGIN_HANDLER,
     BRANCH,
@@ -17,6 +17,7 @@ from tracer.lowering.program import (
     DELEGATE_EXIT,
     DONE,
     END_HANDLER,
+    HAND_OVER,
     JUMP,
     LOAD_ATTRIBUTE,
     LOAD_CELL,
@@ -26,6 +27,7 @@ from tracer.lowering.program import (
     LOAD_SCOPE,
     LOAD_SLOT,
     LOOP_EXIT,
+    NO_SELF,
     NULL,
     PACK,
     POP,
@@ -65,6 +67,10 @@ class Break(Exception):
     def __init__(self, cause: Unsupported, call: Call) -> None:
         self.cause = cause
         self.call = call
+
+
+class HandOver(Exception):
+    """The top frame stands where CPython can go on with it."""
 
 
 class Space(Protocol):
@@ -114,10 +120,10 @@ def unwind(space: Space, raised: Raised) -> None:
         frame = frames[-1]
         if not frame.scope.is_ours:
             space.add_to_traceback(frame, error)
-        handler = frame.program.handlers[frame.pc - 1] if frame.pc else None
+        handler = frame.routine.handlers[frame.pc - 1] if frame.pc else None
         if handler is not None:
             del frame.stack[handler.depth :]
-            frame.stack += (None, error) if handler.pushes_offset else (error,)
+            frame.stack += (0, error) if handler.pushes_offset else (error,)
             frame.pc = handler.target
             return
         frames.pop()
@@ -135,7 +141,7 @@ def _advance(space: Space) -> Any:
     args: Sequence[Any]
     while True:
         frame = frames[-1]
-        ops, stack, slots, pc = frame.program.ops, frame.stack, frame.slots, frame.pc
+        ops, stack, slots, pc = frame.routine.ops, frame.stack, frame.slots, frame.pc
         while True:
             kind, a, b = ops[pc]
             pc += 1
@@ -197,13 +203,13 @@ def _advance(space: Space) -> Any:
             elif kind == TRUTH:
                 if stack[-1] is True or stack[-1] is False:
                     continue
-                function, args = bool, (stack.pop(),)
+                function, args = a, (stack.pop(),)
             elif kind == CALL:
                 function, *args = stack[-a:]
                 del stack[-a:]
                 if function is NULL:
                     function = args.pop(0)
-                elif args[0] is NULL:
+                elif args[0] is NO_SELF or args[0] is NULL:
                     del args[0]
                 if b:
                     kwargs = dict(zip(b, args[-len(b) :], strict=True))
@@ -280,6 +286,9 @@ def _execute_rare(space: Space, frame: Frame, kind: int, a: Any) -> None:
         frame.handling = space.force(stack.pop())
     elif kind == LOAD_HANDLED:
         stack.append(handled_exception(space.frames))
+    elif kind == HAND_OVER:
+        frame.routine, frame.pc = a, frame.pc - 1
+        raise HandOver
     else:
         assert kind == RAISE
         raise Raised(stack.pop(), needs_context=a)
@@ -297,7 +306,7 @@ def finish_generator(space: Space, frame: GeneratorFrame, value: Any) -> Any:
 
 def _unbound(space: Space, frame: Frame, slot: int) -> Raised:
     assert not frame.scope.is_ours, frame.location
-    problem = f"variable {frame.program.slot_names[slot]!r} where it is not associated with a value"
-    if slot < frame.program.first_free:
+    problem = f"variable {frame.routine.slot_names[slot]!r} where it is not associated with a value"
+    if slot < frame.routine.first_free:
         return space.error(UnboundLocalError, f"cannot access local {problem}")
     return space.error(NameError, f"cannot access free {problem} in enclosing scope")

@@ -1,29 +1,37 @@
-"""The space of real objects, in which frames run on after a graph break."""
+"""Frames on real objects: the call at a graph break, and the rest of a call that is no longer captured."""
 
 from __future__ import annotations
+import __future__
 
+import functools
+import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, TracebackType
 from typing import Any, NoReturn
 
-from tracer.lowering import steps
-from tracer.lowering.program import ABSENT, UNBOUND
+from tracer.lowering import resuming, steps
+from tracer.lowering.routine import ABSENT, UNBOUND
+from tracer.machine import interpreter
 from tracer.machine.frame import Frame, handled_exception
-from tracer.machine.interpreter import Raised
+from tracer.machine.interpreter import HandOver, Raised
 
 CallSite = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 
 _CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 _NO_COLUMNS = 0b1110_1000  # begins an entry of a location table that gives only a line
+_FUTURE_FLAGS = functools.reduce(
+    operator.or_, [getattr(__future__, name).compiler_flag for name in ("annotations", "barry_as_FLUFL")]
+)
 
 
 def call_site(frame: Frame, pc: int | None = None) -> CallSite:
     """A function that makes a call, and shows in tracebacks and warnings as `frame` does."""
-    original = frame.program.code
+    original = frame.routine.code
     code = _CALL.replace(
         co_filename=original.co_filename,
-        co_firstlineno=frame.program.lines[max((frame.pc if pc is None else pc) - 1, 0)],
+        co_firstlineno=frame.routine.lines[max((frame.pc if pc is None else pc) - 1, 0)],
+        co_flags=_CALL.co_flags & ~_FUTURE_FLAGS | original.co_flags & _FUTURE_FLAGS,  # which `exec` inherits
         co_name=original.co_name,
         co_qualname=original.co_qualname,
         co_linetable=bytes((_NO_COLUMNS, 0)) * (len(_CALL.co_code) // 2),
@@ -48,14 +56,14 @@ def nested_call_site(frames: Sequence[Frame]) -> CallSite:
     return call
 
 
-def call_while_handling(handled: BaseException, site: CallSite, *call: Any) -> Any:
+def call_while_handling(handled: BaseException, function: Callable[..., Any], *args: Any) -> Any:
     """Make a call as an `except` block would, for `sys.exception()` and `__context__`."""
     traceback, context = handled.__traceback__, handled.__context__
     try:
         raise handled
     except BaseException:
         handled.__traceback__, handled.__context__ = traceback, context
-        return site(*call)
+        return function(*args)
 
 
 def throw(error: BaseException) -> NoReturn:
@@ -119,6 +127,47 @@ class NativeSpace:
 
     def reach_last_step(self) -> None:
         raise AssertionError("native frames have no limit on steps")
+
+
+def finish(frames: list[Frame]) -> Any:
+    """Run `frames` to their end, the innermost first, each as a real function.
+
+    A frame may stand in the middle of one of CPython's instructions. The interpreter takes it to the next.
+    """
+    space, raised = NativeSpace(frames), None
+    for frame in frames:
+        frame.routine = frame.routine.handing_over
+    while True:
+        try:
+            return interpreter.run(space, raised)
+        except HandOver:
+            frame = frames.pop()
+        except Raised as unhandled:
+            error = unhandled.error
+            break
+        resumed = resuming.resumed(frame.routine, frame.pc, frame.scope.globals, frame.slots, frame.stack)
+        frame.slots, frame.stack = [], []
+        outer = handled_exception(frames)
+        attempt = _attempt(resumed, frame.handling)
+        result, failure = next(attempt) if outer is None else call_while_handling(outer, next, attempt)
+        raised = None if failure is None else Raised(without_our_frames(failure), needs_context=False)
+        if frames and failure is None:
+            frames[-1].stack.append(result)
+        elif failure is None:
+            return result
+    throw(error)
+
+
+def _attempt(resumed: Callable[[], Any], handling: BaseException | None) -> Iterator[tuple[Any, BaseException | None]]:
+    """Gives the result or the exception of a frame that may be inside an `except` block.
+
+    A generator has its own record of what is being handled, so leaving that block uncovers the caller's.
+    """
+    try:
+        outcome = resumed() if handling is None else call_while_handling(handling, resumed), None
+    except BaseException as error:
+        outcome = None, error
+    yield outcome
 
 
 def without_our_frames(error: BaseException) -> BaseException:

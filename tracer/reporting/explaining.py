@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from tracer import api
 from tracer.reporting.findings import Findings
+from tracer.runtime.listening import observing
 from tracer.runtime.modules import CompiledModule
-from tracer.runtime.observation import observing
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -10,7 +10,7 @@ from torch import fx
 
 from tracer.errors import Unsupported
 from tracer.reporting.wording import counted
-from tracer.runtime.observation import SegmentRecord
+from tracer.runtime.listening import SegmentRecord
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

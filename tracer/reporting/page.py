@@ -10,7 +10,7 @@ from tracer.errors import Unsupported
 from tracer.reporting.findings import Findings
 from tracer.reporting.sources import Excerpt, excerpts
 from tracer.reporting.wording import counted, graph_code, heading, names, why_no_graph
-from tracer.runtime.observation import SegmentRecord
+from tracer.runtime.listening import SegmentRecord
 
 NOTHING_CAPTURED = "Nothing was captured: no function given to tracer.compile finished a capture."
 _LEGEND = ("captured", "inlined", "folded", "broken")

@@ -13,7 +13,7 @@ from typing import Literal
 
 from polyfills.naming import name_of
 from tracer.errors import Location
-from tracer.runtime.observation import SegmentRecord
+from tracer.runtime.listening import SegmentRecord
 
 Mark = Literal["plain", "captured", "inlined", "folded", "broken"]
 _LIBRARIES = (

@@ -14,7 +14,7 @@ from tracer.errors import Unsupported
 from tracer.reporting.findings import Findings
 from tracer.reporting.sources import text_at
 from tracer.reporting.wording import graph_code, heading, names, why_no_graph
-from tracer.runtime.observation import SegmentRecord
+from tracer.runtime.listening import SegmentRecord
 
 _MAX_GRAPH_LINES = 30
 _MAX_GUARDS = 12

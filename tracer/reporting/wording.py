@@ -7,7 +7,7 @@ from typing import Any
 from torch import fx
 
 from polyfills.naming import name_of
-from tracer.runtime.observation import SegmentRecord
+from tracer.runtime.listening import SegmentRecord
 
 _RELEASES = re.compile(r";\s+(\w+ = )+None$", re.MULTILINE)
 

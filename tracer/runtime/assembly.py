@@ -1,98 +1,65 @@
-"""Joins a trace's guard, graph and writes into one generated function."""
+"""Joins a program's guard, graph and writes into one generated function."""
 
 from __future__ import annotations
 
-import enum
-import functools
 import logging
+import operator
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any
 
-from torch import fx
-
-from polyfills import registry
-from tracer.guards.printing import print_guard
-from tracer.heap import aliasing
-from tracer.runtime.capturing import Trace
-from tracer.runtime.rollback import Rollback
-from tracer.space.space import Space
+from tracer.backend.backends import Executable
+from tracer.codegen.guards import print_guard
+from tracer.codegen.spelling import Source
+from tracer.facts.inputs import Pack
+from tracer.facts.terms import Call, Local, Output, Term
+from tracer.graph.captured import Graph
+from tracer.program import Ending, Program
+from tracer.runtime.rollback import MISS, PLAIN, Rollback
 
 _log = logging.getLogger("tracer")
 
 
-class Signal(enum.Enum):
-    """What a generated function returns in place of a result."""
-
-    MISS = enum.auto()  # a fact no longer holds
-    PLAIN = enum.auto()  # nothing has changed, and the segment must run as plain Python
-
-
-MISS: Final = Signal.MISS
-PLAIN: Final = Signal.PLAIN
-
-
-def finish_graph(trace: Trace) -> fx.GraphModule:
-    graph = trace.space.graph
-    assert trace.writer is not None
-    graph.set_modes(graph.modes.initial)
-    outputs = trace.writer.outputs
-    if graph.backend_traces and graph.random_nodes:
-        # A backend drops what no output needs, and the draws after it would then differ.
-        needed = set(outputs)
-        for node in reversed(graph.main.graph.nodes):
-            needed.update(node.all_input_nodes if node in needed else ())
-        outputs.update({node: "_" for node in graph.random_nodes if node not in needed})
-    graph.main.finish(tuple(outputs))
-    return graph.main.module()
-
-
-def finish_guard(space: Space) -> None:
-    """Record the facts that concern many values at once."""
-    gate = space.gate
-    space.graph.inputs.expect_same_tensors()
-    space.graph.symbols.expect_assumptions()
-    aliasing.expect_distinct(space)
-    gate.expect(f"{gate.constant(registry)}.revision", "==", str(registry.revision))
-
-
-def assemble(trace: Trace, run_graph: Callable[..., Any] | None) -> Callable[..., Any]:
+def assemble(program: Program, executable: Executable | None) -> Callable[..., Any]:
     """A function of the segment's values. It checks, runs the graph, writes, and returns."""
-    space, writer = trace.space, trace.writer
-    gate = space.gate
-    gate.namespace.update(MISS=MISS, PLAIN=PLAIN)
-    work = ["return PLAIN"]
-    if writer is not None:
-        work = [] if run_graph is None else _call_graph(space, run_graph, list(writer.outputs.values()))
-        locks = ", ".join(map(writer.expression, space.locks))
-        work += (
-            [f"with {locks}:", *(f"    {line}" for line in writer.lines)] if locks and writer.lines else writer.lines
-        )
-        work.append(f"return {trace.result}")
-    functions, statements = print_guard(gate)
+    code = Source()
+    code.namespace.update(MISS=MISS, PLAIN=PLAIN)
+    parameters = ", ".join(map(code.variable, program.facts.parameters))
+    work = ["return PLAIN"] if program.ending is None else _end(code, program.ending)
+    if program.graph is not None and executable is not None:
+        work = _call_graph(code, program.graph, executable) + work
+    functions, statements = print_guard(program.facts, code)
     checks = "\n        ".join(statements)
-    parameters = ", ".join(map(gate.name, gate.parameters))
     head = f"def segment({parameters}):\n    try:\n        {checks}\n    except Exception:\n        return MISS"
     source = "\n".join([*functions, "\n    ".join([head, *work])])
     _log.debug("generated:\n%s", source)
-    gate.namespace["__name__"] = __name__
-    exec(compile(source, "<polytrace segment>", "exec"), gate.namespace)
-    return gate.namespace["segment"]  # type: ignore[no-any-return]
+    exec(compile(source, "<polytrace segment>", "exec"), code.namespace)
+    segment: Callable[..., Any] = code.namespace["segment"]
+    return segment
 
 
-def _call_graph(space: Space, run_graph: Callable[..., Any], outputs: list[str]) -> list[str]:
-    graph, gate = space.graph, space.gate
-    rollback = Rollback(graph)
-    name = gate.constant(run_graph)
-    if graph.inputs.written or graph.random_operations:
-        gate.namespace[name] = functools.partial(rollback.run_first, run_graph, gate.namespace, name)
-    call = f"{name}({gate.listed([argument.source for argument in graph.inputs.arguments])})"
-    at_risk = gate.listed([tensor.source for tensor in graph.inputs.at_risk if tensor.source])
-    saves = at_risk or (graph.can_fail and graph.random_operations)
+def _end(code: Source, ending: Ending) -> list[str]:
+    lines = [_statement(code, each) for each in ending.writes]
+    if ending.locks and lines:
+        lines = [f"with {', '.join(map(code.term, ending.locks))}:", *(f"    {line}" for line in lines)]
+    return [*lines, f"return {code.term(ending.result)}"]
+
+
+def _statement(code: Source, term: Term) -> str:
+    if type(term) is Local:
+        return f"{code.variable(term)} = {code.term(term.definition)}"
+    if type(term) is Call and term.function.real is operator.setitem:
+        return "{}[{}] = {}".format(*map(code.term, term.args))
+    return code.term(term)
+
+
+def _call_graph(code: Source, graph: Graph, executable: Executable) -> list[str]:
+    rollback = Rollback(graph, executable, code.namespace)
+    outputs = {term.position: name for term, name in code.variables.items() if type(term) is Output}
+    targets = "".join([f"{outputs.get(position, '_')}, " for position in range(len(graph.outputs))])
+    call = f"{Rollback.NAME}({code.pack(Pack(tuple([argument.source for argument in graph.arguments])))})"
     return [
-        *([f"saved = {gate.constant(rollback)}.save({at_risk})"] if saves else []),
         "try:",
-        f"    {', '.join(outputs)}, = {call}" if outputs else f"    {call}",
+        f"    {targets}= {call}" if targets else f"    {call}",
         "except BaseException:",
-        f"    if {gate.constant(rollback)}.undo({'saved' if saves else ''}): return PLAIN",
-        "    raise",
+        f"    return {code.name(rollback)}.give_up()",
     ]

@@ -7,83 +7,129 @@ Later runs save only what is written before an operation that data can fail.
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import functools
 import logging
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, Final
 
 import torch
 
-from tracer.graph import modes
-from tracer.graph.prediction import is_out_of_memory
-from tracer.graph.recorder import Recorder
+from tracer import internals
+from tracer.backend.backends import Executable
+from tracer.errors import BackendError
+from tracer.graph import modes, undo
+from tracer.graph.captured import Graph
+from tracer.graph.checks import Mispredicted, TracingBackend
+from tracer.graph.operation import is_out_of_memory
 
 _log = logging.getLogger("tracer")
-_MAX_BYTES_FOR_FIRST_RUN = 1 << 28
+_MOST_BYTES_FOR_FIRST_RUN = 1 << 26
 
 
-class Saved(NamedTuple):
-    copies: list[tuple[torch.Tensor, torch.Tensor]]
-    random_states: list[tuple[Callable[..., None], torch.Tensor]]
+class Signal(enum.Enum):
+    """What a generated function returns in place of a result."""
 
-    def restore(self) -> None:
-        for tensor, copy in self.copies:
-            tensor.data.copy_(copy)
-        for set_state, state in self.random_states:
-            set_state(state)
+    MISS = enum.auto()  # a fact no longer holds
+    PLAIN = enum.auto()  # nothing has changed, and the segment must run as plain Python
 
 
-class _Undone(Exception):
-    """The graph has raised, and all that it did has been put back."""
+MISS: Final = Signal.MISS
+PLAIN: Final = Signal.PLAIN
 
 
-def _fail(*args: Any) -> NoReturn:
-    raise _Undone
+class Undone(Exception):
+    """The graph has raised `error`, and all that it did has been put back."""
+
+    def __init__(self, error: BaseException, is_first_run: bool, may_be_caught: bool) -> None:
+        self.error = error
+        self.is_first_run = is_first_run
+        self.may_be_caught = may_be_caught
 
 
 class Rollback:
-    def __init__(self, graph: Recorder) -> None:
-        self._recover_modes = functools.partial(modes.recover, graph.modes.initial, graph.modes.had_levels)
-        written = {tensor.node for tensor in graph.inputs.written}
-        self._written = [position for position, each in enumerate(graph.inputs.arguments) if each.node in written]
-        self._can_fail = graph.can_fail
-        self._is_possible = not graph.inputs.is_beyond_undoing
-        self._is_random = bool(graph.random_operations)
-        self._gpus = {meta.device for meta in set(graph.metas.values()) if meta.device.type == "cuda"}
+    NAME = "graph"
+    """What generated code calls to run the graph."""
 
-    def save(self, *tensors: torch.Tensor) -> Saved:
-        saved = Saved([(tensor, tensor.detach().clone()) for tensor in tensors], [])
-        if self._is_random:
-            saved.random_states.append((torch.set_rng_state, torch.get_rng_state()))
-            for gpu in self._gpus:
-                set_state = functools.partial(torch.cuda.set_rng_state, device=gpu)
-                saved.random_states.append((set_state, torch.cuda.get_rng_state(gpu)))
-        return saved
+    def __init__(self, graph: Graph, executable: Executable, namespace: dict[str, Any]) -> None:
+        risks = graph.risks
+        self._run = executable.run
+        self._namespace = namespace
+        self._recover_modes = functools.partial(modes.recover, graph.initial, graph.had_levels)
+        positions = {argument.node: position for position, argument in enumerate(graph.arguments)}
+        self._written = [positions[node] for node in risks.written]
+        at_risk = executable.before_failure - risks.undone_otherwise
+        self._at_risk = [positions[node] for node, ops in risks.written.items() if not at_risk.isdisjoint(ops)]
+        self._logs = risks.logs
+        self._may_be_caught = risks.has_handlers
+        self._has_irreversible_op = risks.point_of_no_return is not None
+        behaviours = {op.behaviour for op in graph.notes.ops.values()}
+        self._can_fail = any(each.can_fail for each in behaviours)
+        self._generators: list[Any] = []
+        if any(each.is_random for each in behaviours):
+            self._generators = [torch.default_generator, *(torch.cuda.default_generators[g.index] for g in graph.gpus)]
+        self._needs_care = bool(self._written or self._generators or self._has_irreversible_op)
+        namespace[self.NAME] = self._run_first
 
-    def run_first(self, run: Callable[..., Any], namespace: dict[str, Any], name: str, *args: Any) -> Any:
-        """Run the graph, and leave it in `namespace` under `name` for later calls."""
-        namespace[name] = run
-        written = [args[position] for position in self._written]
-        if not self._is_possible or sum(tensor.nbytes for tensor in written) > _MAX_BYTES_FOR_FIRST_RUN:
-            return run(*args)
-        saved = self.save(*written)
+    def _run_first(self, *args: Any) -> Any:
+        can_copy_all = sum(args[position].nbytes for position in self._written) <= _MOST_BYTES_FOR_FIRST_RUN
+        copied = self._written if can_copy_all else self._at_risk
+        results = self._run_carefully(copied, can_copy_all, True, *args)
+        is_careful = self._needs_care and self._can_fail
+        later = functools.partial(self._run_carefully, self._at_risk, False, False) if is_careful else self._run
+        self._namespace[self.NAME] = later
+        return results
+
+    def _run_carefully(self, copied: Sequence[int], has_all: bool, is_first_run: bool, *args: Any) -> Any:
+        copies = [args[position].data.clone() for position in copied]
+        states = [generator.get_state() for generator in self._generators]
+        log = undo.Log()
+        token = undo.current.set(log) if self._logs else None
         try:
-            return run(*args)
-        except Exception as error:
-            saved.restore()
-            again = functools.partial(self.run_first, run, namespace, name)
-            namespace[name] = again if self._can_fail else _fail
-            raise _Undone(error) from None
+            return self._run(*args)
+        except BaseException as error:
+            is_final = log.is_final if self._logs and self._has_irreversible_op else self._has_irreversible_op
+            is_foreseen = self._can_fail and isinstance(error, Exception) and not is_out_of_memory(error)
+            is_before_effects = isinstance(error, (BackendError, TracingBackend))
+            if (is_final and not is_before_effects) or not (has_all or is_foreseen) or _comes_from_hook(error):
+                raise
+            with torch.inference_mode(False), torch.no_grad():
+                for step in reversed(log.steps):
+                    step()
+            for position, copy in zip(copied, copies, strict=True):
+                with torch.inference_mode(args[position].is_inference()):
+                    args[position].data.copy_(copy)
+            for generator, state in zip(self._generators, states, strict=True):
+                generator.set_state(state)
+            raise Undone(error, is_first_run, self._may_be_caught) from None
+        finally:
+            if token is not None:
+                undo.current.reset(token)
 
-    def undo(self, saved: Saved | None = None) -> bool:
-        """Whether all is as it was before the graph ran. Call this while handling its exception."""
+    def give_up(self) -> Any:
+        """Call this while handling the graph's exception. It raises `Undone` if nothing is left of the run."""
         self._recover_modes()
         error = sys.exception()
-        is_from_data = self._can_fail and self._is_possible and not is_out_of_memory(error)
-        if not isinstance(error, Exception) or (self._written and not is_from_data and type(error) is not _Undone):
-            return False
-        _log.info("a graph raised %r, so its segment runs as plain Python", error)
-        if saved is not None:
-            saved.restore()
-        return True
+        assert error is not None
+        if not isinstance(error, Undone) and not self._needs_care and not _comes_from_hook(error):
+            error = Undone(error, False, self._may_be_caught)
+        if not isinstance(error, Undone):
+            raise
+        if isinstance(error.error, BackendError) or not isinstance(error.error, (Exception, TracingBackend)):
+            raise error.error from error.error.__cause__
+        if not isinstance(error.error, Mispredicted):
+            _log.info("a graph raised %r, so its segment runs as plain Python", error.error)
+        return error
+
+
+def _comes_from_hook(error: BaseException) -> bool:
+    """A hook for saved tensors may raise on purpose, as checkpointing's does to end its recomputation."""
+    hooks = internals.top_saved_tensor_hooks(False)
+    pack: Callable[..., object] | None = hooks and hooks[0]
+    with contextlib.suppress(AttributeError):
+        code = getattr(pack, "__code__", None) or type(getattr(pack, "func", pack)).__call__.__code__
+        return any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__))
+    return False

@@ -1,48 +1,50 @@
-"""The cache of one compiled function, and the loop that runs a call from segment to segment."""
+"""The captures of one compiled function, and when to make another."""
 
 from __future__ import annotations
 
 import logging
-import threading
+import sys
 import time
+import traceback
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from polyfills import registry
-from tracer.errors import Unsupported
-from tracer.graph.recorder import TracingBackend
-from tracer.guards import reports
-from tracer.guards.gate import Gate
-from tracer.guards.variation import Variation
-from tracer.lowering.program import DONE
-from tracer.machine import interpreter, native
-from tracer.machine.interpreter import Raised
-from tracer.runtime import assembly, collector, observation
-from tracer.runtime.assembly import MISS, PLAIN
-from tracer.runtime.backends import Backend
-from tracer.runtime.capturing import Pause, Request, capture, definition_of
-from tracer.runtime.observation import ObservedSpace
-from tracer.runtime.positions import START, Position, snapshot
+from tracer import exclusive
+from tracer.backend.backends import Executable
+from tracer.capturing.segment import LocatingSpace, Request, capture, definition_of
+from tracer.codegen.words import first_failure
+from tracer.errors import BackendError, InternalError, InternalWarning, Unsupported
+from tracer.facts.lessons import Lessons
+from tracer.graph.checks import Mispredicted, TracingBackend
+from tracer.graph.modes import SavedTensorHooks
+from tracer.graph.symbols import assumptions
+from tracer.lowering.steps import is_our_module
+from tracer.machine.positions import START, Position
+from tracer.program import Program
+from tracer.runtime import listening
+from tracer.runtime.assembly import assemble
+from tracer.runtime.rollback import MISS, PLAIN, Undone
+from tracer.runtime.sharing import Capture, Pool
 from tracer.settings import config
 from tracer.space.space import Space
 
 _recompile_log = logging.getLogger("tracer.recompiles")
-capture_lock = threading.RLock()  # torch's compilers are not thread-safe
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
 class Entry:
-    """One capture of a segment."""
+    """A capture as one compiled function has it."""
 
-    __slots__ = ("after", "after_loop", "gate", "pause", "revision", "run")
+    __slots__ = ("after", "after_loop", "capture", "has_warned", "is_whole", "run")
 
-    def __init__(self, run: Callable[..., Any], gate: Gate, pause: Pause | None) -> None:
-        self.run = run
-        self.gate = gate
-        self.pause = pause
-        self.revision = registry.revision
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.run = capture.run
+        self.is_whole = capture.pause is None
+        self.has_warned = False
         self.after: Segment | None = None
         self.after_loop: Segment | None = None  # if the native step finds an iterator exhausted
 
@@ -53,177 +55,200 @@ class Segment:
     def __init__(self, position: Position, dynamic: bool | None) -> None:
         self.position = position
         self.entries: tuple[Entry, ...] = ()
-        self.variation = Variation(dynamic)
-        self.is_kept = True  # or it is past `max_breaks`, and runs as plain Python
-        self.has_warned = False
+        self.lessons = Lessons(dynamic)
+        self.is_closed = False  # to new captures, and the user has been told
+        self.tries = 0
 
 
 class Cache:
-    def __init__(self, function: Callable[..., Any], backend: Backend, fullgraph: bool, dynamic: bool | None) -> None:
+    def __init__(self, function: Callable[..., Any], pool: Pool, recompile_limit: int | None = None) -> None:
         self.function = function
-        self._backend = backend
-        self._fullgraph = fullgraph
-        self._dynamic = dynamic
+        self._pool = pool
+        self._options = pool.options
+        self._recompile_limit = recompile_limit
         self.reset()
         _caches.add(self)
 
     def reset(self) -> None:
-        self.start = Segment(START, self._dynamic)
+        self.start = Segment(START, self._options.dynamic)
         self._segments: dict[Position, Segment] = {}
-        self._backend.compiled.clear()
+        self._has_too_many_breaks = False
 
-    def _segment_at(self, position: Position) -> Segment:
-        if position in self._segments:
-            return self._segments[position]
-        segment = Segment(position, self._dynamic)
-        if len(self._segments) < config.max_breaks:
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__qualname__", type(self.function).__qualname__)
+
+    def segment_at(self, position: Position) -> Segment:
+        segment = self._segments.get(position) or Segment(position, self._options.dynamic)
+        if position in self._segments or len(self._segments) < config.max_breaks:
             return self._segments.setdefault(position, segment)
-        segment.is_kept = False
+        segment.is_closed = True
+        if not self._has_too_many_breaks:
+            self._has_too_many_breaks = True
+            reason = f"{self.name} breaks at more than {config.max_breaks:,} places"
+            self.warn(segment, Unsupported(reason, "Raise tracer.config.max_breaks."), "The rest runs as plain Python.")
         return segment
 
-    def find(self, segment: Segment, values: Sequence[Any], tried: tuple[Entry, ...] = ()) -> tuple[Entry | None, Any]:
+    def find(
+        self,
+        segment: Segment,
+        values: Sequence[Any],
+        tried: tuple[Entry, ...] = (),
+        from_data: Callable[[], Mapping[int, tuple[int, ...]]] = dict,
+    ) -> tuple[Entry | None, Any]:
         """Run the entry whose guard holds, capturing one if there is none."""
         entries = segment.entries
         for entry in entries:
             if entry not in tried and (result := entry.run(*values)) is not MISS:
-                if entry is not entries[0] and capture_lock.acquire(blocking=False):
-                    segment.entries = (entry, *(each for each in segment.entries if each is not entry))
-                    capture_lock.release()
+                if entry is not entries[0]:
+                    self._put_first(segment, entry)
                 return entry, result
-        with capture_lock:
+        known = [entry.capture for entry in entries]
+        for shared in [*self._pool.captures.get(segment.position, ())]:
+            if not any(shared is each for each in known) and (result := shared.run(*values)) is not MISS:
+                self._put_first(segment, entry := Entry(shared))
+                return entry, result
+        with exclusive.compiling():
             is_current = segment.entries is entries
-            new = self._add_entry(segment, values) if is_current else None
+            new = self._add_entry(segment, values, from_data) if is_current else None
         if not is_current:
-            return self.find(segment, values, entries)
+            return self.find(segment, values, entries, from_data)
         if new is None:
             return None, PLAIN
         result = new.run(*values)
         if result is not MISS:
             return new, result
-        reason = f"what was captured changed at once: {reports.first_failure(new.gate, values)}"
-        if self._fullgraph:
-            cause = Unsupported(reason)
+        cause = Unsupported(f"what was captured changed at once: {first_failure(new.capture.facts, values)}")
+        if self._options.fullgraph:
             cause.stack = definition_of(self.function)
             raise cause
-        _recompile_log.info("%s: %s", self._name, reason)
+        _recompile_log.info("%s: %s", self.name, cause.reason)
         return None, PLAIN
 
-    def finish(self, segment: Segment, values: Sequence[Any], entry: Entry | None, result: Any) -> Any:
-        """The result of the call, given what an entry of `segment` has returned for `values`."""
-        while True:
-            if result is PLAIN:
-                return _run_plain(segment.position, values)
-            assert entry is not None
-            pause = entry.pause
-            if pause is None:
-                return result
-            function, args, kwargs, handled, values = result
-            error = None
-            try:
-                if pause.is_handling:
-                    value = native.call_while_handling(handled, pause.site, function, args, kwargs)
-                else:
-                    value = pause.site(function, args, kwargs)
-            except BaseException as raised:
-                error = raised
-            if error is not None:
-                position, values = _unwind(pause.position, values, error)
-                segment = self._segment_at(position)
-            elif value is DONE:
-                segment = entry.after_loop = entry.after_loop or self._segment_at(pause.position.pushing(DONE))
-            else:
-                segment = entry.after = entry.after or self._segment_at(pause.position.pushing())
-                values = (*values, value)
-            entry, result = self.find(segment, values)
+    @staticmethod
+    def _put_first(segment: Segment, entry: Entry) -> None:
+        """A checkpoint must be recomputed by the graph that ran it, so under its hooks the oldest is always tried first."""
+        with exclusive.unless_busy() as is_free:
+            others = tuple([each for each in segment.entries if each is not entry])
+            if is_free and not entry.capture.is_under_hooks:
+                segment.entries = (entry, *others)
+            elif is_free and len(others) == len(segment.entries):
+                segment.entries = (*others, entry)
 
-    @property
-    def _name(self) -> str:
-        return getattr(self.function, "__qualname__", type(self.function).__qualname__)
+    def learn_from(self, segment: Segment, entry: Entry, undone: Undone) -> bool:
+        """Whether a graph that has been undone was wrong in a way that a new capture will not be."""
+        error = undone.error
+        if isinstance(error, TracingBackend):
+            self._pool.backend.fuses = True
+        elif isinstance(error, Mispredicted) and undone.is_first_run and error.step not in segment.lessons.answers:
+            segment.lessons.answers[error.step] = error.answer
+        else:
+            return False
+        with exclusive.lock:
+            segment.entries = tuple([each for each in segment.entries if each is not entry])
+            shared = self._pool.captures[segment.position]
+            kept = [each for each in shared if each is not entry.capture]
+            shared.clear()
+            shared.extend(kept)
+        return True
 
-    def _add_entry(self, segment: Segment, values: Sequence[Any]) -> Entry | None:
-        if not segment.is_kept:
+    def warn(
+        self, segment: Segment, cause: Unsupported, consequence: str, category: type[Warning] = RuntimeWarning
+    ) -> None:
+        cause.stack = cause.stack or segment.position.stack or definition_of(self.function)
+        listening.announce_refusal(self.function, segment.position.stack, cause)
+        warnings.warn(f"{cause}\n  {consequence}", category, stacklevel=_depth_of_caller())
+
+    def _add_entry(
+        self, segment: Segment, values: Sequence[Any], from_data: Callable[[], Mapping[int, tuple[int, ...]]]
+    ) -> Entry | None:
+        if segment.is_closed:
             return None
-        entries = tuple(entry for entry in segment.entries if entry.revision == registry.revision)
-        limit = config.max_recompiles if segment.position is START else config.max_resume_recompiles
-        if len(entries) >= limit:
+        entries = tuple([entry for entry in segment.entries if entry.capture.revision == registry.revision])
+        segment.tries = min(segment.tries, len(entries))
+        limit = config.max_resume_recompiles
+        if segment.position is START:
+            limit = config.max_recompiles if self._recompile_limit is None else self._recompile_limit
+        if segment.tries >= limit:
             self._report_limit(segment, values, limit)
             return None
         reason = None
-        if segment.entries and (observation.listeners or _recompile_log.isEnabledFor(logging.INFO)):
-            reason = reports.first_failure(segment.entries[0].gate, values)
-            _recompile_log.info("recompiling %s: %s", self._name, reason)
-        with collector.paused():
-            try:
-                entry = self._capture(segment, values, reason)
-            except TracingBackend:
-                entry = self._capture(segment, values, reason)
-        segment.entries = (entry, *entries)
+        if segment.entries and (listening.listeners or _recompile_log.isEnabledFor(logging.INFO)):
+            reason = first_failure(segment.entries[0].capture.facts, values)
+            _recompile_log.info("recompiling %s: %s", self.name, reason)
+        variation = segment.lessons.variation
+        variation.arriving_from_data, variation.is_near_limit = from_data(), segment.tries >= 2
+        try:
+            made = self._capture(segment, values, reason)
+        except InternalError as bug:
+            if self._options.fullgraph:
+                raise
+            segment.is_closed = True
+            cause = Unsupported(str(bug), "Compile with fullgraph=True to see its traceback, and please report it.")
+            self.warn(segment, cause, "The call runs as plain Python.", InternalWarning)
+            return None
+        finally:
+            variation.arriving_from_data = {}
+        segment.entries, segment.tries = entries, segment.tries + 1
+        self._put_first(segment, entry := Entry(made))
+        self._pool.captures[segment.position].append(made)
         return entry
 
     def _report_limit(self, segment: Segment, values: Sequence[Any], limit: int) -> None:
-        if segment.has_warned:
-            return
-        failure = reports.first_failure(segment.entries[0].gate, values)
+        failure = first_failure(segment.entries[0].capture.facts, values) if segment.entries else None
         cause = Unsupported(
-            f"{self._name} has been captured {limit} times, and its guard still fails: {failure}",
+            f"{self.name} has been captured {limit} times, and its guard still fails: {failure}",
             "Pass what changes as a tensor, or raise tracer.config.max_recompiles.",
         )
-        cause.stack = segment.position.stack or definition_of(self.function)
-        observation.announce_refusal(self.function, segment.position.stack, cause)
-        if self._fullgraph:
+        if self._options.fullgraph:
+            cause.stack = segment.position.stack or definition_of(self.function)
+            listening.announce_refusal(self.function, segment.position.stack, cause)
             raise cause
-        segment.has_warned = True
-        warnings.warn(f"{cause}\n  Calls that match no capture now run as plain Python.", RuntimeWarning, stacklevel=5)
+        segment.is_closed = True
+        self.warn(segment, cause, "Calls that match no capture now run as plain Python.")
 
-    def _capture(self, segment: Segment, values: Sequence[Any], reason: str | None) -> Entry:
-        started = time.perf_counter()
-        space_type = ObservedSpace if observation.listeners else Space
-        request = Request(
-            segment.position, values, segment.variation, self._fullgraph, self._backend.traces, space_type
-        )
+    def _capture(self, segment: Segment, values: Sequence[Any], reason: str | None) -> Capture:
+        started, backend = time.perf_counter(), self._pool.backend
+        space_type = LocatingSpace if listening.listeners else Space
+        request = Request(segment.position, values, segment.lessons, self._options.fullgraph, backend.fuses, space_type)
         try:
-            trace = capture(request)
+            program = capture(request)
+            executable = program.graph and backend.compile(program.graph)
+            made = _ready(program, executable)
+        except TracingBackend:
+            return self._capture(segment, values, reason)
         except Unsupported as cause:
-            observation.announce_refusal(self.function, segment.position.stack, cause)
+            listening.announce_refusal(self.function, segment.position.stack, cause)
             raise
-        space = trace.space
-        module = run_graph = None
-        if trace.writer is not None and (space.graph.operations or trace.writer.outputs):
-            module = assembly.finish_graph(trace)
-            run_graph = self._backend.compile(module, space.graph)
-        assembly.finish_guard(space)
-        entry = Entry(assembly.assemble(trace, run_graph), space.gate, trace.pause)
-        if space_type is ObservedSpace:
+        except (InternalError, BackendError):
+            raise
+        except Exception as bug:
+            raise InternalError(f"a bug in polytrace was hit while compiling {self.name}: {bug!r}") from bug
+        if listening.listeners:
             seconds = time.perf_counter() - started
-            observation.announce_capture(self.function, segment.position.stack, trace, module, reason, seconds)
-        space.gate.release()
-        return entry
+            listening.announce_capture(self.function, segment.position.stack, program, executable, reason, seconds)
+        return made
 
 
-def _run_plain(position: Position, values: Sequence[Any]) -> Any:
-    if position is START:
-        function, args, kwargs = values
-        return function(*args, **kwargs)
-    try:
-        return interpreter.run(native.NativeSpace(position.frames(values)))
-    except Raised as raised:
-        error = raised.error
-    native.throw(error)
+def _ready(program: Program, executable: Executable | None) -> Capture:
+    graph, facts = program.graph, program.facts
+    if graph is not None and graph.symbols:
+        facts.checks.append(assumptions(graph.shape_env, graph.symbols))
+    is_under_hooks = graph is not None and graph.hooks is not SavedTensorHooks.NONE
+    return Capture(
+        assemble(program, executable), facts, program.pause, program.error, registry.revision, is_under_hooks
+    )
 
 
-def _unwind(position: Position, values: Sequence[Any], error: BaseException) -> tuple[Position, list[Any]]:
-    """Where the frames handle `error`. If they do not, it is raised."""
-    space = native.NativeSpace(position.frames(values))
-    try:
-        interpreter.unwind(space, Raised(native.without_our_frames(error), needs_context=False))
-    except Raised:
-        pass
-    else:
-        return snapshot(space.frames)
-    native.throw(error)
+def _depth_of_caller() -> int:
+    """The `stacklevel` of the first frame that is not ours, for a warning that our caller gives."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return next(
+        depth for depth, (frame, _) in enumerate(frames, 1) if not is_our_module(frame.f_globals.get("__name__"))
+    )
 
 
 def reset_all() -> None:
-    with capture_lock:
+    with exclusive.lock:
         for cache in list(_caches):
             cache.reset()

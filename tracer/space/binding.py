@@ -8,34 +8,34 @@ from typing import Any
 
 from tracer.heap.heap import Heap
 from tracer.heap.values import MISSING, Obj, Value
-from tracer.lowering.program import UNBOUND, Program
+from tracer.lowering.routine import UNBOUND, Routine
 
 
 def bind(
-    heap: Heap, function: Obj, program: Program, args: Sequence[Value], kwargs: dict[str, Value]
+    heap: Heap, function: Obj, routine: Routine, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> list[Value] | None:
     """The slots before the free variables, or None if the arguments do not fit."""
-    code = program.code
+    code = routine.code
     count = code.co_argcount
     slots = [*args[:count]]
     given = len(slots)
-    slots += [UNBOUND] * (program.first_free - given)
+    slots += [UNBOUND] * (routine.first_free - given)
     end = count + code.co_kwonlyargcount
-    if program.takes_args:
+    if routine.takes_args:
         slots[end] = tuple(args[count:])
     elif len(args) > count:
         return None
     extra = {}
     for name, value in kwargs.items():
-        slot = program.keyword_slots.get(name)
+        slot = routine.keyword_slots.get(name)
         if slot is None:
             extra[name] = value
         elif slots[slot] is UNBOUND:
             slots[slot] = value
         else:
             return None
-    if program.takes_kwargs:
-        slots[end + program.takes_args] = heap.new(dict, extra)
+    if routine.takes_kwargs:
+        slots[end + routine.takes_args] = heap.new(dict, extra)
     elif extra:
         return None
     for slot in range(given, end):
@@ -56,9 +56,9 @@ def _default(heap: Heap, function: Obj, offset: int, name: str) -> Value:
     return defaults[offset] if -offset <= len(defaults) else MISSING
 
 
-def lookalike(heap: Heap, function: Obj, program: Program) -> Callable[..., Any]:
+def lookalike(heap: Heap, function: Obj, routine: Routine) -> Callable[..., Any]:
     """A real function that rejects the same arguments, for the wording of its TypeError."""
-    code = program.code
+    code = routine.code
     stub = FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
     stub.__qualname__ = heap.concrete(heap.member(function, "__qualname__"))
     defaults, keywords = (heap.force(heap.member(function, n)) for n in ("__defaults__", "__kwdefaults__"))

@@ -11,9 +11,12 @@ from typing import Any
 
 import torch
 
+from polyfills.skeletons import NotStatic
 from tracer.heap import kinds
 from tracer.heap.heap import Heap
 from tracer.heap.values import Deferred, Obj, Sym, Value
+
+__all__ = ["FROM_REAL", "TO_REAL", "Folder", "NotStatic", "set_to_read"]
 
 _COPYABLE = frozenset({*kinds.CONTAINERS, torch.Size})
 _OBSERVED_METHODS = "__eq__ __hash__ __lt__ __gt__ __repr__ __str__ __format__ __bool__ __index__"
@@ -23,8 +26,12 @@ FROM_REAL: dict[type, Callable[[Folder, Any], Value]] = {}
 """How instances of further types cross into and out of a fold."""
 
 
-class NotStatic(Exception):
-    """A value is not known in full, or running C code on it could run the user's."""
+def set_to_read(heap: Heap, members: Value) -> Any:
+    """The contents of a set, for C to read. A copy has another layout, which shows in the order of results."""
+    data = heap.contents(members)
+    if isinstance(members, Obj) and members.source and members.writes is None and members.cls in (set, frozenset):
+        return heap.gate.example(members.source) if kinds.ATOMS.issuperset(map(type, data)) else data
+    return data
 
 
 class Folder:
@@ -69,7 +76,7 @@ class Folder:
         raise NotStatic
 
     def has_no_user_methods(self, cls: type) -> bool:
-        own = tuple(each for each in self.heap.mro(cls) if each.__module__ not in ("enum", "builtins"))
+        own = tuple(each for each in self.heap.classes.mro(cls) if each.__module__ not in ("enum", "builtins"))
         return not any(name in vars(each) for each in own for name in _OBSERVED_METHODS.split())
 
     def _copy(self, value: Obj) -> Any:
@@ -77,7 +84,7 @@ class Folder:
         if cls in TO_REAL:
             return TO_REAL[cls](self, value)
         if cls is re.Match and value.source is not None and value.source.is_constant:
-            return value.source.real
+            return self.heap.gate.pin(value.source)
         if cls not in _COPYABLE:
             raise NotStatic
         data = self.heap.contents(value)
@@ -86,7 +93,7 @@ class Folder:
         items = [self.to_real(item) for item in data]
         if cls is collections.deque:
             return cls(items, data.maxlen)
-        return self.heap.set_to_read(value) if cls in (set, frozenset) and set(items) == data else cls(items)
+        return set_to_read(self.heap, value) if cls in (set, frozenset) and set(items) == data else cls(items)
 
     def from_real(self, real: Any) -> Value:
         kind, heap = type(real), self.heap

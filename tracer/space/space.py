@@ -1,182 +1,156 @@
-"""The space in which a capture runs."""
+"""The space in which a capture runs: calls, exceptions and variables, over the heap and the graph."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import inspect
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-import polyfills
-from polyfills.naming import name_of
-from tracer.errors import GiveUp, Unsupported
+from polyfills.naming import name_of, type_name
+from tracer.errors import BreakEarlier, GiveUp, Retry, Unsupported
+from tracer.facts.inputs import Input
+from tracer.facts.lessons import Lessons
 from tracer.graph.recorder import Recorder
-from tracer.guards.gate import Input
-from tracer.guards.variation import Variation
 from tracer.heap import kinds
 from tracer.heap.heap import Heap
 from tracer.heap.values import MISSING, Bound, Obj, Sym, Value
 from tracer.lowering import continuation
-from tracer.lowering.program import UNBOUND
-from tracer.lowering.steps import Scope, is_our_module
-from tracer.machine.frame import Frame, GeneratorFrame
+from tracer.lowering.routine import UNBOUND
+from tracer.lowering.steps import Scope
+from tracer.machine.frame import Frame
 from tracer.machine.interpreter import NO_KEYWORDS, Raised
 from tracer.settings import config
-from tracer.space import callees, rulebook
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED, Rule
+from tracer.space.refusals import no_way_to_call
+from tracer.space.rulebook import DECLINED, Outcome, Rule, has_started
+from tracer.space.usage import PolyfillUsage
+from tracer.space.variables import Variables
 
-_C_FUNCTIONS = {types.BuiltinFunctionType, types.ClassMethodDescriptorType, *kinds.METHOD_DESCRIPTORS}
+_State = TypeVar("_State", bound="RuleState")
+_Result = TypeVar("_Result")
+
+
+class RuleState:
+    """What one family of rules remembers during a capture. See `Space.state`."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+
+    def commit(self) -> None:
+        """Called when the segment ends, to add effects or to object."""
 
 
 class Space(Heap):
-    def __init__(self, variation: Variation, *, fullgraph: bool, backend_traces: bool) -> None:
-        super().__init__(variation)
+    def __init__(
+        self, lessons: Lessons, find_handlers: Callable[[Space, Value], list[Rule]], fullgraph: bool, fuses: bool
+    ) -> None:
+        super().__init__(lessons)
         self.fullgraph = fullgraph
-        self._outer_exception = sys.exception()
-        self.graph = Recorder(self, backend_traces)
         self.frames: list[Frame] = []
-        self.last_step = config.max_steps
-        self.planned_break: Unsupported | None = None  # what happens at `last_step`
-        self.max_depth = sys.getrecursionlimit()
-        self.attempt: object = None  # if this is under way when a step is unsupported, capture again without it
-        self.deviates = False  # whether it has done what plain Python would refuse to
+        self.graph = Recorder(self, self.frames, fuses)
+        self.variables = Variables(self)
+        self.load_global = self.variables.load
+        self.polyfills = PolyfillUsage()
         self.generators: list[Obj] = []
-        self.polyfill_calls: set[int] = set()  # the steps at which a polyfill was inlined
-        self.folded: dict[Any, None] = {}
-        self.inlined: dict[Any, None] = {}
-        self.notes: dict[object, Any] = {}  # what rules need to remember, each under its own key
+        self.last_step = config.max_steps
+        self.planned_break: Unsupported | Retry | None = None  # what happens at `last_step`
+        self.max_depth = sys.getrecursionlimit()
+        self.speculation: object = None  # if a step is unsupported while this is under way, try again without it
         self.before_commit: list[Callable[[], None]] = []
+        self._states: dict[type, Any] = {}
+        self._find_handlers = find_handlers
         self._handlers: dict[int, tuple[list[Rule], object]] = {}
-        self._scopes: dict[int, Scope] = {}
-        self._globals: dict[int, tuple[Obj, Obj]] = {}
+
+    def state(self, kind: type[_State]) -> _State:
+        """The one instance of `kind` in this capture."""
+        found: _State | None = self._states.get(kind)
+        if found is None:
+            found = self._states[kind] = kind(self)
+            self.before_commit.append(found.commit)
+        return found
 
     # Calls
 
-    def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
-        """The result of a call, or a frame that will return it."""
+    def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Outcome:
         while (found := self._handlers.get(id(function))) is None:
             if type(function) is Bound:
                 function, args = function.function, (function.owner, *args)
             elif type(function) is Input:
                 function = self.force(function)
             else:
-                self._handlers[id(function)] = (self._find_handlers(function), function)
-        try:
-            for handler in found[0]:
+                self._handlers[id(function)] = (self._find_handlers(self, function), function)
+        for handler in found[0]:
+            try:  # as `offer` does, on the hottest path
                 result = handler(self, *args, **kwargs) if kwargs else handler(self, *args)
+            except TypeError as error:
+                if has_started(error):
+                    raise
+            else:
                 if result is not DECLINED:
                     return result
-        except TypeError as error:
-            if not _is_bad_call(error):
-                raise
-            raise Unsupported(f"`{self.name_of(function)}` is called with unexpected arguments") from None
-        raise self._no_polyfill(function)
+        raise no_way_to_call(self.name_of(function), None if isinstance(function, Obj) else function, bool(found[0]))
 
-    def _find_handlers(self, function: Value) -> list[Rule]:
-        """The ways to work out a call of `function`, in the order to try them."""
-        handlers: list[Rule] = []
-        is_object = isinstance(function, Obj)
-        real = (function.source and function.source.real) if is_object else function
-        substitution = polyfills.lookup(real)
-        if substitution is not None:
-            handlers.append(functools.partial(callees.call_polyfill, substitution))
-        if id(real) in rulebook.RULES:
-            is_users = substitution is not None and not is_our_module(substitution.traceable.__module__)
-            handlers.insert(is_users, rulebook.RULES[id(real)][1])
-        if real is not None and not (is_object and kinds.native_base(function.cls) is object):
-            handlers += filter(None, [finder(real) for finder in rulebook.FAMILY_RULES])
-        if is_object and handlers:
-            self.expect_identity(function.source)
-        cls = self.type_of(function)
-        if cls is types.FunctionType:
-            callee = callees.PythonFunction(self, self.as_object(function))
-            special = rulebook.FUNCTION_RULES.get((callee.module, callee.program.code.co_qualname))
-            if special is not None:
-                handlers.append(lambda space, /, *a, **k: special(space, function, *a, **k))
-            handlers.append(callee.enter)
-        elif cls not in _C_FUNCTIONS:
-            handlers.append(functools.partial(callees.call_object, function))
-        return handlers
+    def result_of(self, function: Value, *args: Value) -> Value:
+        """The result of a call that is expected to run no Python."""
+        result = self.call(function, args)
+        if isinstance(result, Frame):
+            raise Unsupported(f"`{self.name_of(function)}` runs Python code where none is expected")
+        return self.force(result)
 
-    def name_of(self, function: Value) -> str:
-        if isinstance(function, Obj):
-            real = function.source and function.source.real
-            return getattr(real, "__qualname__", None) or function.cls.__qualname__
-        return name_of(function)
-
-    def _no_polyfill(self, function: Value) -> Unsupported:
-        name, parameters = self.name_of(function), "(*args, **kwargs)"
-        if not isinstance(function, Obj):
-            with contextlib.suppress(TypeError, ValueError):
-                parameters = str(inspect.signature(function))
-        return Unsupported(
-            f"`{name}` is written in C and has no polyfill for this call",
-            "If it can be written in Python that has no effects outside the program:\n"
-            f"    @polyfills.substitute_in_graph({name})\n"
-            f"    def {name.rpartition('.')[2].strip('_')}{parameters}:\n"
-            "        ...",
-        )
-
-    @staticmethod
-    def is_frame(result: Value) -> bool:
-        return type(result) is Frame or type(result) is GeneratorFrame
-
-    def then(self, result: Value, function: Value, *args: Value) -> Value:
+    def then(self, result: Outcome, function: Value, *args: Value) -> Outcome:
         """Call `function(*args, result)`, once there is a result if `result` is still a frame."""
         if not isinstance(result, Frame):
             return self.call(function, (*args, result))
-        program = continuation(len(args) + 2)
-        frame = Frame(program, _OUR_SCOPE, [UNBOUND] * len(program.slot_names), self.step)
+        routine = continuation(len(args) + 2)
+        frame = Frame(routine, _OUR_SCOPE, [UNBOUND] * len(routine.slot_names), self.step)
         frame.stack = [function, *args]
         result.below = (frame, *result.below)
         return result
 
-    def call_special(self, owner: Value, name: str, *args: Value, kwargs: dict[str, Value] = NO_KEYWORDS) -> Value:
+    def call_special(self, owner: Value, name: str, *args: Value, kwargs: dict[str, Value] = NO_KEYWORDS) -> Outcome:
         """Call a method of the class of `owner`, as an operator does. MISSING if it has none."""
-        found = self.lookup(self.type_of(owner), name)
+        found = self.classes.lookup(self.type_of(owner), name)
         if found is MISSING or found is None:
             return MISSING
         return self.call_unbound(found, owner, args, kwargs)
 
     def call_unbound(
         self, attribute: Value, owner: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS
-    ) -> Value:
+    ) -> Outcome:
         """Call a class attribute as a method of `owner`."""
         kind = self.type_of(attribute)
         if kind is types.FunctionType or kind in kinds.METHOD_DESCRIPTORS:
             return self.call(attribute, (owner, *args), kwargs)
         if kind is kinds.InstanceMethod:
-            return self.call(self.member(self.force(attribute), "__func__"), (owner, *args), kwargs)
-        getter = self.lookup(kind, "__get__")
+            return self.call(self.member(self.as_object(attribute), "__func__"), (owner, *args), kwargs)
+        getter = self.classes.lookup(kind, "__get__")
         if getter is MISSING:
             return self.call(attribute, args, kwargs)
         return self.call(_bind_then_call, (getter, attribute, owner, *args), kwargs)
 
+    def name_of(self, function: Value) -> str:
+        if isinstance(function, Obj):
+            real = function.source and self.gate.example(function.source)
+            return getattr(real, "__qualname__", None) or function.cls.__qualname__
+        return name_of(function)
+
+    # Real objects
+
     def real_object(self, value: Value) -> Any:
         """The real object behind a value that existed before the capture, guarded by identity."""
         value = self.force(value)
-        self.check_can_leave(value)
+        self.classes.check_can_leave(value)
         if type(value) is tuple:
             return tuple(map(self.real_object, value))
         if type(value) is Obj and value.cls is list and value.source is None:
             return [*map(self.real_object, value.data)]
-        if isinstance(value, Obj) and value.source is not None and value.journal is None:
-            self.expect_identity(value.source)
-            return value.source.real
+        if isinstance(value, Obj) and value.source is not None and value.writes is None:
+            return self.gate.pin(value.source)
         try:
             return Folder(self).to_real(value) if isinstance(value, (Obj, Sym, Bound)) else value
         except NotStatic:
             raise Unsupported(f"a new {self.type_name(value)} is needed for real") from None
-
-    def scope_of(self, function: Any) -> Scope:
-        key = id(function.__globals__)
-        if key not in self._scopes:
-            self._scopes[key] = Scope(function)
-        return self._scopes[key]
 
     def fold(
         self, function: Any, args: Sequence[Value], kwargs: dict[str, Value], folder: Folder | None = None
@@ -190,11 +164,11 @@ class Space(Heap):
         except NotStatic:
             return DECLINED
 
-    def native(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def native(self, function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
         """Call a real function. What it raises becomes the traced program's exception."""
         try:
             return function(*args, **kwargs)
-        except (Unsupported, Raised):
+        except (Unsupported, Raised, BreakEarlier, Retry):
             raise
         except Exception as error:
             raise self.adopt_error(error) from None
@@ -212,26 +186,24 @@ class Space(Heap):
         return self.error(TypeError, template.format(*map(self.type_name, values)))
 
     def type_name(self, value: Value) -> str:
-        cls = self.visible_type(value)
-        is_qualified = kinds.is_immutable(cls) and cls.__module__ != "builtins"
-        return f"{cls.__module__}.{cls.__name__}" if is_qualified else cls.__name__
+        return type_name(self.visible_type(value))
 
     def adopt_error(self, error: Exception) -> Exception:
         try:
-            args = Folder(self).from_real(error.args)
+            args = [*map(Folder(self).from_real, error.args)]
         except NotStatic:
             return Unsupported(f"a {type(error).__name__} holds objects that cannot be rebuilt")
-        if isinstance(error, (MemoryError, RecursionError)) or vars(error):
+        if isinstance(error, (MemoryError, RecursionError, FloatingPointError, Warning)) or vars(error):
             return Unsupported(f"{type(error).__name__}: {error}")
         return self.error(type(error), *args)
 
-    def outer_exception(self) -> Input:
+    def outer_exception(self) -> Value:
         """What the caller of the compiled function is handling."""
-        return self.gate.derive(self._outer_exception, f"{self.gate.constant(sys.exception)}()")
+        return self.gate.outer_exception()
 
     def set_context(self, error: Value, context: Value) -> None:
-        error, context = self.force(error), self.force(context)
-        if context is None:
+        error, context = self.as_object(error), self.force(context)
+        if not isinstance(context, Obj):
             if error.source is None and "__context__" not in (error.members or ()):
                 self.store_member(error, "__context__", self.outer_exception())
         elif error is not context:
@@ -241,11 +213,15 @@ class Space(Heap):
 
     def add_to_traceback(self, frame: Frame, error: Value) -> None:
         """The `data` of a new traceback is a frame, its position, and the traceback below."""
-        error = self.force(error)
+        error = self.as_object(error)
         below = self.member(error, "__traceback__")
         if type(below) is not Obj or below.source is not None or below.data[0] is not frame:
             entry = self.new(types.TracebackType, (frame, frame.pc, None if below is MISSING else below))
             self.store_member(error, "__traceback__", entry)
+
+    def hurry(self) -> None:
+        """Have the capture stop at its next step, and begin again if nothing ends the call."""
+        self.last_step, self.planned_break = 0, Retry()
 
     def reach_last_step(self) -> None:
         raise self.planned_break or GiveUp(
@@ -262,44 +238,13 @@ class Space(Heap):
                 raise self.error(TypeError, "keywords must be strings")
         return keywords
 
-    def globals_of(self, scope: Scope) -> Obj:
-        return self._namespaces_of(scope)[0]
-
-    def _namespaces_of(self, scope: Scope) -> tuple[Obj, Obj]:
-        found = self._globals.get(id(scope.globals))
-        if found is None:
-            label, pin = f"vars({scope.globals.get('__name__')})", self.gate.constant_input
-            found = self._globals[id(scope.globals)] = (
-                self.force(pin(scope.globals, label)),
-                self.force(pin(scope.builtins, "vars(builtins)")),
-            )
-        return found
-
-    def load_global(self, scope: Scope, name: str) -> Value:
-        if scope.is_ours:
-            real = scope.globals.get(name, MISSING)
-            return self.pinned(scope.builtins[name] if real is MISSING else real)
-        namespace, builtins = self._globals.get(id(scope.globals)) or self._namespaces_of(scope)
-        found = self.get_key(namespace, name)
-        if found is MISSING:
-            found = self.get_key(builtins, name)
-        return UNBOUND if found is MISSING else found
-
     def load_cell(self, cell: Value) -> Value:
-        contents = self.member(self.force(cell), "cell_contents")
+        contents = self.member(self.as_object(cell), "cell_contents")
         return UNBOUND if contents is MISSING else contents
 
 
-def _bind_then_call(getter: Any, attribute: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _bind_then_call(getter: Any, attribute: object, owner: object, /, *args: object, **kwargs: object) -> object:
     return getter(attribute, owner, type(owner))(*args, **kwargs)
 
 
 _OUR_SCOPE = Scope(cast(types.FunctionType, _bind_then_call))
-
-
-def _is_bad_call(error: TypeError) -> bool:
-    """Whether a rule refused its arguments, as opposed to failing after it had started."""
-    entry = error.__traceback__
-    while entry is not None and entry.tb_next is not None:
-        entry = entry.tb_next
-    return entry is not None and entry.tb_frame.f_code.co_name in ("call", "call_method", "<lambda>")

@@ -11,7 +11,7 @@ import tracer
 from tests.fuzz.outcomes import BUGS, Failure, Outcome, describe_bug
 from tests.fuzz.snapshots import first_difference
 from tests.fuzz.tensors.watching import Watcher, are_close
-from tracer.runtime.observation import observing
+from tracer.runtime.listening import observing
 
 NO_GRAPH = "programs with no graph"
 ONE_GRAPH = "programs that were one graph"

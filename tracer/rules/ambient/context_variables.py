@@ -4,38 +4,34 @@ from __future__ import annotations
 
 import contextvars
 import functools
-from typing import Any
 
-from tracer.errors import Recapture, Unsupported
-from tracer.guards.gate import HOLE
+from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap.values import MISSING, Obj, Value
-from tracer.space.rulebook import DECLINED, method
+from tracer.rules.defining import method
+from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
 
-def _get_variable(variable: Any) -> Any:
-    return variable.get(MISSING)
+def _is_set(variable: contextvars.ContextVar[object]) -> bool:
+    return variable.get(MISSING) is not MISSING
 
 
 @method(contextvars.ContextVar, "get")
 def _get(space: Space, variable: Obj, *default: Value) -> Value:
-    if space.reads is not None:
-        space.reads.append((variable, MISSING))
+    space.note_read(variable)
     if variable.data:
-        return variable.data[-1][1]
-    source = variable.source
-    assert source is not None
+        latest: Value = variable.data[-1][1]
+        return latest
+    assert variable.source is not None
     space.note_identity(variable)
-    has_value = _get_variable(source.real) is not MISSING
-    source.expect(
-        f"({space.gate.constant(_get_variable)}({HOLE}) is {space.gate.constant(MISSING)})", "is", str(not has_value)
-    )
-    if default and not has_value:
+    if not space.gate.probe(_is_set, variable.source) and default:
         return default[0]
     try:
-        return space.gate.child(source, source.real.get(), f"{HOLE}.get()")
+        found = space.gate.load(variable.source, contextvars.ContextVar.get)
     except LookupError:
         raise space.error(LookupError, variable) from None
+    space.gate.require(found)
+    return found
 
 
 @method(contextvars.ContextVar, "set")
@@ -54,7 +50,7 @@ def _reset(space: Space, variable: Obj, token: Value) -> Value:
     tokens = [each for each, _ in variable.data or ()]
     if token not in tokens[-1:]:
         if tokens:
-            raise Recapture(tokens[0].born, Unsupported("a context variable is reset out of order"))
+            raise BreakEarlier(tokens[0].born, Unsupported("a context variable is reset out of order"))
         return DECLINED
     variable.data.pop()
     return None
@@ -62,4 +58,4 @@ def _reset(space: Space, variable: Obj, token: Value) -> Value:
 
 def _commit_variable(space: Space, variable: Obj) -> None:
     if variable.data:
-        space.add_effect(contextvars.ContextVar.set, variable, variable.data[-1][1])
+        space.journal.add_effect(contextvars.ContextVar.set, variable, variable.data[-1][1])

@@ -7,30 +7,28 @@ import importlib
 import importlib.util
 import sys
 
-from tracer.errors import Recapture, Unsupported
+from tracer.errors import Retry, Unsupported
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import steps
 from tracer.rules.ambient.probes import probe
-from tracer.space.rulebook import function_rule, rule
+from tracer.rules.defining import function_rule, rule
 from tracer.space.space import Space
 
 
 def _module(space: Space, name: str) -> Value:
-    found = space.get_key(space.force(space.gate.constant_input(sys.modules, "sys.modules")), name)
+    found = space.get_key(space.as_object(space.gate.constant_input(sys.modules, "sys.modules")), name)
     if found is not MISSING:
         return space.force(found)
     if not space.fullgraph:
         raise Unsupported(f"`{name}` is imported for the first time")
-    if importlib.util.find_spec(name.partition(".")[0]) is None:
-        _raise_not_found(space, name)
+    if not space.gate.probe(_can_be_found, top := name.partition(".")[0]):
+        raise space.error(ModuleNotFoundError, f"No module named {top!r}", name=top)
     space.native(importlib.import_module, name)
-    raise Recapture
+    raise Retry
 
 
-def _raise_not_found(space: Space, name: str) -> None:
-    top = name.partition(".")[0]
-    space.gate.expect(f"{space.gate.constant(importlib.util.find_spec)}({top!r})", "is", "None")
-    raise space.error(ModuleNotFoundError, f"No module named {top!r}", name=top)
+def _can_be_found(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
 
 
 @rule(steps.import_module)

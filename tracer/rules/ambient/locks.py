@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 
 from tracer.errors import Unsupported
 from tracer.heap.values import Obj, Value
-from tracer.space.rulebook import DECLINED, method
-from tracer.space.space import Space
+from tracer.rules.defining import method
+from tracer.space.rulebook import DECLINED
+from tracer.space.space import RuleState, Space
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
+
+
+class _Held(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.locks: list[Obj] = []
+
+    def commit(self) -> None:
+        if self.locks:
+            raise Unsupported("a lock is still held when the function returns")
 
 
 @method(_LOCKS, "acquire __enter__")
@@ -18,22 +28,15 @@ def _acquire(space: Space, lock: Obj, *options: Value) -> Value:
     """A graph reads before it runs and writes after, so only a break keeps a lock's promise."""
     if not space.fullgraph or options:
         raise Unsupported("a lock is taken", "With fullgraph=True the lock is held only while the writes are made.")
-    held = space.notes.setdefault(_LOCKS, [])
-    if not held:
-        space.before_commit.append(functools.partial(_check_released, held))
-    held.append(lock)
-    space.locks[lock] = None
+    space.state(_Held).locks.append(lock)
+    space.journal.locks[lock] = None
     return True
 
 
 @method(_LOCKS, "release __exit__")
 def _release(space: Space, lock: Obj, *error: Value) -> Value:
-    if lock not in space.notes.get(_LOCKS, ()):
+    held = space.state(_Held).locks
+    if lock not in held:
         return DECLINED
-    space.notes[_LOCKS].remove(lock)
+    held.remove(lock)
     return None
-
-
-def _check_released(held: list[Obj]) -> None:
-    if held:
-        raise Unsupported("a lock is still held when the function returns")

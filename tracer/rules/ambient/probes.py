@@ -11,8 +11,8 @@ from typing import Any
 
 from tracer.errors import Unsupported
 from tracer.heap.values import Value
-from tracer.space import rulebook
-from tracer.space.rulebook import rule
+from tracer.rules.defining import rule
+from tracer.space.rulebook import Rule
 from tracer.space.space import Space
 
 
@@ -20,12 +20,10 @@ def probe(space: Space, function: Any, args: Any, kwargs: dict[str, Value]) -> V
     """Call a function that only reads, now and again in each guard."""
     reals = space.real_object(tuple(args))
     keywords = {name: space.real_object(value) for name, value in kwargs.items()}
-    gate = space.gate
-    texts = [*map(gate.constant, reals), *([f"**{gate.constant(keywords)}"] if keywords else [])]
-    return gate.derive(space.native(function, *reals, **keywords), f"{gate.constant(function)}({', '.join(texts)})")
+    return space.native(space.gate.derive, functools.partial(function, **keywords) if keywords else function, *reals)
 
 
-def probed(function: Any) -> rulebook.Rule:
+def probed(function: Any) -> Rule:
     return lambda space, /, *args, **kwargs: probe(space, function, args, kwargs)
 
 

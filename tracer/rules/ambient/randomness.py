@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import random
+from typing import Any
 
-from tracer.heap.values import Sym, Value
-from tracer.space.rulebook import DECLINED, function_rule, rule
+from tracer.heap.values import Obj, Sym, Value
+from tracer.rules.defining import function_rule, rule
+from tracer.space.rulebook import DECLINED, Outcome, offer
 from tracer.space.space import Space
 
 
@@ -19,37 +22,33 @@ def _take_state(generator: random.Random, copy: random.Random) -> None:
     generator.setstate(copy.getstate())
 
 
-def _draw(space: Space, name: str, generator: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _draw_from(copy: random.Random, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], serial: int) -> object:
+    """`serial` tells this draw from a like one before it."""
+    return getattr(copy, name)(*args, **kwargs)
+
+
+def _draw(name: str, space: Space, generator: Value, /, *args: Value, **kwargs: Value) -> Value:
     generator, gate = space.force(generator), space.gate
-    if space.type_of(generator) is not random.Random or generator.source is None:
+    if type(generator) is not Obj or generator.cls is not random.Random or generator.source is None:
         return DECLINED
-    space.check_barrier(None)
+    space.journal.check_barrier(None)
     space.note_identity(generator)
     if generator.data is None:
-        copy = gate.derive(_copy_of(generator.source.real), f"{gate.constant(_copy_of)}({gate.name(generator.source)})")
-        generator.data = [copy, 0]
-        space.add_effect(_take_state, generator, copy)
-    copy = generator.data[0]
+        generator.data = gate.derive(_copy_of, generator.source)
+        space.journal.add_effect(_take_state, generator, generator.data)
     reals, keywords = space.real_object(args), {key: space.real_object(each) for key, each in kwargs.items()}
-    number = space.native(getattr(copy.real, name), *reals, **keywords)
-    generator.data[1] += 1
-    arguments = ", ".join([*map(gate.constant, reals), f"**{gate.constant(keywords)}"])
-    source = gate.derive(number, f"({gate.name(copy)}.{name}({arguments}), {generator.data[1]})[0]")
-    source.is_typed = True
-    return Sym(source)
+    return Sym(space.native(gate.derive, _draw_from, generator.data, name, reals, keywords, space.step))
 
 
-def _draws(name: str) -> None:
-    if name in vars(random.Random):
-        function_rule("random", f"Random.{name}")(
-            lambda space, _, /, *args, **kwargs: _draw(space, name, *args, **kwargs)
-        )
-    else:
-        rule(getattr(random.Random, name))(lambda space, *args: _draw(space, name, *args))
+def _draw_in_python(name: str, space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Outcome:
+    return offer(_draw, name, space, *args, **kwargs)
 
 
 for _name in (
     "random getrandbits randrange randint _randbelow_with_getrandbits "
     "gauss normalvariate expovariate gammavariate betavariate triangular"
 ).split():
-    _draws(_name)
+    if _name in vars(random.Random):
+        function_rule("random", f"Random.{_name}")(functools.partial(_draw_in_python, _name))
+    else:
+        rule(getattr(random.Random, _name))(functools.partial(_draw, _name))

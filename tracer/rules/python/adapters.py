@@ -10,21 +10,22 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tracer.guards.gate import HOLE
 from tracer.heap.values import Obj, Value
-from tracer.lowering.program import DONE
+from tracer.lowering.routine import DONE
+from tracer.machine.frame import Frame
+from tracer.rules.defining import indivisible, intrinsic, rule
 from tracer.rules.python.cursors import is_plain, take_from_each, uneven
-from tracer.space.rulebook import DECLINED, RECIPES, indivisible, intrinsic, rule
+from tracer.space.rulebook import DECLINED, RECIPES
 from tracer.space.space import Space
 
 
 def _make_adapter(space: Space, cls: type, before: tuple[Value, ...], iterables: Any, after: Any = ()) -> Value:
     forced = [space.force(each) for each in iterables]
-    makers = [space.lookup(space.type_of(each), "__iter__") for each in forced]
+    makers = [space.classes.lookup(space.type_of(each), "__iter__") for each in forced]
     if any(type(maker) is not types.WrapperDescriptorType for maker in makers):
         return space.call(_iterate_then_make, (cls, before, tuple(forced), after))
     iterators = [space.call(iter, (each,)) for each in forced]
-    if any(map(space.is_frame, iterators)):
+    if any(isinstance(each, Frame) for each in iterators):
         return space.call(_iterate_then_make, (cls, before, tuple(forced), after))
     return space.new(cls, (*before, *iterators, *after))
 
@@ -65,10 +66,9 @@ def _enumerate(space: Space, iterable: Value, start: Value = 0) -> Value:
 
 def _parts(space: Space, adapter: Obj) -> tuple[Value, ...]:
     if adapter.data is None:
-        source = adapter.source
-        assert source is not None
-        _, parts, *strict = space.force(space.gate.child(source, source.real.__reduce__(), f"{HOLE}.__reduce__()"))
-        parts = space.force(parts)
+        assert adapter.source is not None
+        _, given, *strict = space.concrete(space.gate.load(adapter.source, adapter.cls.__reduce__))
+        parts = space.concrete(given)
         if adapter.cls is not filter:
             position = 1 if adapter.cls is map else 0
             parts = (*parts[:position], any(map(space.force, strict)), *parts[position:])
@@ -125,7 +125,7 @@ def _next_numbered(adapter: Any, iterator: Iterator[Any]) -> Any:
 
 @intrinsic
 def _take_number(space: Space, adapter: Obj) -> Value:
-    space.check_barrier(adapter)
+    space.journal.check_barrier(adapter)
     iterator, count = adapter.data
     adapter.data = (iterator, count + 1)
     return count

@@ -9,10 +9,11 @@ from typing import Any
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
+from tracer.rules.defining import family, method, rule
 from tracer.rules.python.attributes import attribute_name, has_ordinary_attributes, no_such_attribute
 from tracer.rules.python.descriptors import is_data_descriptor
 from tracer.space import rulebook
-from tracer.space.rulebook import family, method, rule
+from tracer.space.rulebook import Rule
 from tracer.space.space import Space
 
 
@@ -29,7 +30,7 @@ def _delattr(space: Space, owner: Value, name: Value) -> Value:
 def _store(space: Space, owner: Value, name: Value, value: Value = MISSING) -> Value:
     """What C's `__setattr__` does, or its `__delattr__` when there is no value."""
     owner, name = space.force(owner), attribute_name(space, name)
-    attribute = space.lookup(space.type_of(owner), name)
+    attribute = space.classes.lookup(space.type_of(owner), name)
     if attribute is not MISSING:
         hook, args = ("__delete__", ()) if value is MISSING else ("__set__", (value,))
         result = space.call_special(attribute, hook, owner, *args)
@@ -41,7 +42,7 @@ def _store(space: Space, owner: Value, name: Value, value: Value = MISSING) -> V
     if issubclass(type(owner), type):
         if kinds.is_immutable(owner):
             raise Unsupported(f"an attribute of the immutable class {owner.__name__} is changed")
-        attrs = space.namespace(owner)
+        attrs = space.classes.namespace(owner)
     else:
         has_dict = isinstance(owner, Obj) or type(owner).__dictoffset__
         attrs = space.attrs(space.as_object(owner)) if has_dict else None
@@ -65,7 +66,7 @@ def _cannot_store(space: Space, owner: Value, name: str, attribute: Value) -> Ex
 
 
 @family
-def _storing_slots(real: Any) -> rulebook.Rule | None:
+def _storing_slots(real: Any) -> Rule | None:
     if type(real) is not types.WrapperDescriptorType or real.__name__ not in ("__setattr__", "__delattr__"):
         return None
     return _store if has_ordinary_attributes(real.__objclass__) or real.__objclass__ is threading.local else None
@@ -77,7 +78,9 @@ def _store_property(space: Space, descriptor: Obj, owner: Value, *value: Value) 
     if function is None and descriptor.source is not None:
         # The message names the property and the class, and nothing else of the owner is used.
         lookalike = type(space.type_of(owner).__name__, (), {"__qualname__": space.type_of(owner).__qualname__})()
-        space.native(property.__set__ if value else property.__delete__, descriptor.source.real, lookalike, *value)
+        space.native(
+            property.__set__ if value else property.__delete__, space.gate.pin(descriptor.source), lookalike, *value
+        )
     if function is None:
         raise Unsupported("a read-only property is changed")
     return space.call(function, (owner, *value))

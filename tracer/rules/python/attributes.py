@@ -8,12 +8,14 @@ from typing import Any
 
 from tracer.errors import Unsupported
 from tracer.heap import kinds
+from tracer.heap.classes import OrdinaryAttribute
 from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value
 from tracer.lowering import steps
-from tracer.lowering.program import ABSENT
+from tracer.lowering.routine import ABSENT
+from tracer.machine.frame import Frame
+from tracer.rules.defining import family, intrinsic, rule
 from tracer.rules.python.descriptors import Pending, bind_c_descriptor, bind_descriptor, is_data_descriptor
-from tracer.space import rulebook
-from tracer.space.rulebook import family, rule
+from tracer.space.rulebook import Rule
 from tracer.space.space import Space
 
 # The C types of these modules look attributes up in the usual way, except those in _FINDERS.
@@ -27,7 +29,7 @@ Finder = Callable[[Space, Value, type, str], Value]
 
 
 def _find_on_instance(space: Space, owner: Value, cls: type, name: str) -> Value:
-    attribute = space.lookup(cls, name)
+    attribute = space.classes.lookup(cls, name)
     if attribute is not MISSING and is_data_descriptor(space, attribute):
         return bind_descriptor(space, attribute, owner, cls)
     own = _own_attribute(space, owner, name)
@@ -37,15 +39,11 @@ def _find_on_instance(space: Space, owner: Value, cls: type, name: str) -> Value
 
 
 def _own_attribute(space: Space, owner: Value, name: str) -> Value:
-    kind = type(owner)
-    if kind is TensorValue and owner.attrs is None:
-        if owner.source is None:
+    if type(owner) is TensorValue:
+        if owner.attrs is None and (owner.source is None or space.graph.tensors.has_no_attributes(owner.source)):
             return MISSING
-        if not owner.source.real.__dict__:
-            space.graph.inputs.bare[owner.source] = None
-            return MISSING
-    if not issubclass(kind, Obj):
-        if not kind.__dictoffset__:
+    elif not isinstance(owner, Obj):
+        if not type(owner).__dictoffset__:
             return MISSING
         owner = space.as_object(owner)
     attrs = owner.attrs or space.attrs(owner)
@@ -53,9 +51,9 @@ def _own_attribute(space: Space, owner: Value, name: str) -> Value:
 
 
 def _find_on_class(space: Space, owner: type, metaclass: type, name: str) -> Value:
-    inherited = space.lookup(metaclass, name)
+    inherited = space.classes.lookup(metaclass, name)
     if inherited is MISSING or not is_data_descriptor(space, inherited):
-        own = space.lookup(owner, name)
+        own = space.classes.lookup(owner, name)
         if own is not MISSING:
             return bind_descriptor(space, own, MISSING, owner)
     return MISSING if inherited is MISSING else bind_descriptor(space, inherited, owner, metaclass)
@@ -71,9 +69,9 @@ def _find_on_module(space: Space, owner: Value, cls: type, name: str) -> Value:
 def _find_through_super(space: Space, proxy: Obj, cls: type, name: str) -> Value:
     start, instance, actual = (space.force(space.member(proxy, each)) for each in SUPER_FIELDS)
     if name != "__class__" and actual is not None:
-        mro = space.mro(actual)
+        mro = space.classes.mro(actual)
         position = next(index for index, each in enumerate(mro) if each is start)
-        found = space.lookup_in(mro[position + 1 :], name)
+        found = space.classes.lookup_in(mro[position + 1 :], name)
         if found is not MISSING:
             return bind_descriptor(space, found, MISSING if instance is actual else instance, actual)
     return _find_on_instance(space, proxy, cls, name)
@@ -91,7 +89,7 @@ def _find_on_alias(space: Space, owner: Value, cls: type, name: str) -> Value:
     return Pending(_attribute_of_constant, (owner, name))
 
 
-@rulebook.intrinsic
+@intrinsic
 def _attribute_of_constant(space: Space, owner: Any, name: str) -> Value:
     return space.pinned(space.native(getattr, space.real_object(owner), name))
 
@@ -129,7 +127,7 @@ def no_such_attribute(space: Space, owner: Value, name: str) -> Exception:
         subject = f"module {vars(owner).get('__name__')!r}"
     else:
         cls = space.type_of(owner)
-        if kinds.is_slot(space.lookup(cls, name)):  # whose wording depends on the version
+        if kinds.is_slot(space.classes.lookup(cls, name)):  # whose wording depends on the version
             layout = {"__slots__": (name,), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
             space.native(getattr, type(cls.__name__, (), layout)(), name)
         subject = f"{space.type_name(owner)!r} object"
@@ -158,32 +156,32 @@ def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISS
         name = attribute_name(space, name)
     cls = owner.cls if type(owner) is Obj else space.type_of(owner)
     # Most lookups repeat: the class has a method or nothing, so only the instance is left to ask.
-    ordinary = space.ordinary_attributes.get((id(cls), name))
+    ordinary = space.classes.ordinary_attributes.get((id(cls), name))
     if ordinary is not None:
         if (found := _own_attribute(space, owner, name)) is not MISSING:
             return found
-        if ordinary[0] is not MISSING:
-            return Bound(ordinary[0], owner)
-        if ordinary[1] is not MISSING and default is MISSING:
-            return space.call(ordinary[1], (owner, name))
+        if ordinary.method is not MISSING:
+            return Bound(ordinary.method, owner)
+        if ordinary.fallback is not MISSING and default is MISSING:
+            return space.call(ordinary.fallback, (owner, name))
 
-    hook = space.lookup(cls, "__getattribute__")
+    hook = space.classes.lookup(cls, "__getattribute__")
     finder = _finder_of(hook)
     found = Pending(hook, (owner, name)) if finder is None else finder(space, owner, cls, name)
     if finder is _find_on_instance or finder is _find_on_module:
-        attribute = space.lookup(cls, name)
+        attribute = space.classes.lookup(cls, name)
         if attribute is MISSING or space.type_of(attribute) in _METHODS:
-            space.ordinary_attributes[id(cls), name] = (attribute, MISSING)
+            space.classes.ordinary_attributes[id(cls), name] = OrdinaryAttribute(attribute, MISSING)
     if found is not MISSING and type(found) is not Pending:
         return found
-    fallback = space.lookup(cls, "__getattr__")
+    fallback = space.classes.lookup(cls, "__getattr__")
     if fallback is not MISSING:
         if found is not MISSING:
             found = Pending(_or_fallback, (owner, name, *found))
         elif space.type_of(fallback) is types.FunctionType:
             found = Pending(fallback, (owner, name))
-            if finder is _find_on_instance and space.lookup(cls, name) is MISSING:
-                space.ordinary_attributes[id(cls), name] = (MISSING, fallback)
+            if finder is _find_on_instance and space.classes.lookup(cls, name) is MISSING:
+                space.classes.ordinary_attributes[id(cls), name] = OrdinaryAttribute(MISSING, fallback)
         else:
             found = Pending(_fall_back, (owner, name))
     if default is MISSING:
@@ -213,7 +211,7 @@ def _or_default(default: Any, function: Any, args: tuple[Any, ...]) -> Any:
 @rule(hasattr)
 def _hasattr(space: Space, owner: Value, name: Value) -> Value:
     found = get_attribute(space, owner, name, ABSENT)
-    return space.then(found, _is_bound) if space.is_frame(found) else found is not ABSENT
+    return space.then(found, _is_bound) if isinstance(found, Frame) else found is not ABSENT
 
 
 def _is_bound(found: object) -> bool:
@@ -224,7 +222,7 @@ def _is_bound(found: object) -> bool:
 def _special_method(space: Space, owner: Value, name: str) -> Value:
     owner, name = space.force(owner), space.force(name)
     cls = space.type_of(owner)
-    found = space.lookup(cls, name)
+    found = space.classes.lookup(cls, name)
     return ABSENT if found is MISSING else _settle(space, bind_descriptor(space, found, owner, cls), owner, name)
 
 
@@ -241,7 +239,7 @@ def _instance_dict(owner: object) -> Any:
 
 
 @family
-def _reading_slots(real: Any) -> rulebook.Rule | None:
+def _reading_slots(real: Any) -> Rule | None:
     if type(real) is not types.WrapperDescriptorType:
         return None
     name, cls = real.__name__, real.__objclass__

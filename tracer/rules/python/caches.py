@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import gc
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 
-from tracer.errors import Recapture, Unsupported
-from tracer.guards.gate import UNREAD, Input
+from tracer.errors import Retry, Unsupported
+from tracer.facts.inputs import UNREAD, Input
 from tracer.heap.values import Obj, Sym, Value
-from tracer.space.rulebook import indivisible, intrinsic, method
-from tracer.space.space import Space
+from tracer.rules.defining import indivisible, intrinsic, method
+from tracer.space.rulebook import Outcome
+from tracer.space.space import RuleState, Space
 
 _Wrapper: Any = type(functools.cache(len))
 
@@ -36,25 +38,26 @@ def _key(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return key[0] if len(key) == 1 and type(key[0]) in (int, str) else key
 
 
+class _Rehearsal(RuleState):
+    """How things stood when the function of a cache was entered."""
+
+    barrier = operations = random_operations = mode_reads = 0
+
+
 @method(_Wrapper, "__call__")
-def _call_cached(space: Space, function: Obj, /, *args: Value, **kwargs: Value) -> Value:
+def _call_cached(space: Space, function: Obj, /, *args: Value, **kwargs: Value) -> Outcome:
     wrapper, gate = space.real_object(function), space.gate
-    wrapped = space.get_key(space.attrs(function), "__wrapped__")  # type: ignore[arg-type]
+    wrapped = space.result_of(getattr, function, "__wrapped__")
     if wrapper.cache_parameters()["maxsize"] == 0:
         return space.call(wrapped, args, kwargs)
-    if not kwargs and wrapper not in space.variation.failed_attempts and _has_symbols(space, args):
+    if not kwargs and wrapper not in space.lessons.failed_speculations and _has_symbols(space, args):
         return space.call(_follow_symbols, (function, wrapped, args))
     reals = space.real_object(args)
     keywords = {name: space.real_object(value) for name, value in kwargs.items()}
-    table, key = _cache_of(wrapper)[0], _key(wrapper, reals, keywords)
-    is_cached = space.native(table.__contains__, key)
-    gate.expect(gate.constant(key), "in" if is_cached else "not in", gate.constant(table))
+    key = _key(wrapper, reals, keywords)
     call = functools.partial(wrapper, *reals, **keywords)
-    if is_cached:
-        seen = (_Wrapper, id(wrapper), key)
-        if seen not in space.notes:
-            space.notes[seen] = gate.derive(call(), f"{gate.constant(call)}()")
-        return space.notes[seen]
+    if space.native(gate.probe, operator.contains, _cache_of(wrapper)[0], key):
+        return gate.derive(operator.call, gate.constant(call, key=(_Wrapper, id(wrapper), key)))
     return space.call(_rehearse, (space.pinned(call), wrapped, args, space.new(dict, kwargs)))
 
 
@@ -75,10 +78,11 @@ def _call_without_writes(function: Callable[..., Any], args: Any, kwargs: Any) -
 
 @intrinsic
 def _forbid_writes(space: Space) -> None:
-    space.barrier = space.step
-    space.reads = []
-    space.forget_lookups()
-    space.notes[_rehearse] = (space.graph.operations, space.graph.random_operations)
+    rehearsal, graph = space.state(_Rehearsal), space.graph
+    rehearsal.barrier, space.journal.barrier = space.journal.barrier, space.step
+    rehearsal.operations, rehearsal.random_operations = graph.operations, graph.random_operations
+    rehearsal.mode_reads = graph.modes.reads
+    space.open_scope()
 
 
 @intrinsic
@@ -86,24 +90,21 @@ def _give_up(space: Space) -> None:
     raise Unsupported("a cached function raises")
 
 
-def _check_rehearsal(space: Space) -> None:
-    graph, (operations, random_operations) = space.graph, space.notes[_rehearse]
-    is_stale = any(
-        owner.journal is not None or (owner.cls is ContextVar and owner.data) for owner, _ in space.reads or ()
-    )
-    if (
-        is_stale
-        or (graph.inputs.written and graph.operations > operations)
-        or graph.random_operations > random_operations
-    ):
+def _end_rehearsal(space: Space) -> None:
+    rehearsal, graph = space.state(_Rehearsal), space.graph
+    space.journal.barrier = rehearsal.barrier
+    owners = [read.owner for read in space.close_scope().reads]
+    is_stale = any(owner.writes is not None or (owner.cls is ContextVar and owner.data) for owner in owners)
+    may_read_writes = graph.writes.to_inputs and graph.operations > rehearsal.operations
+    if is_stale or may_read_writes or graph.random_operations > rehearsal.random_operations:
         raise Unsupported("a cached function draws random numbers or reads what this graph writes")
 
 
 @intrinsic
 def _fill_cache(space: Space, call: Value) -> None:
-    _check_rehearsal(space)
+    _end_rehearsal(space)
     space.real_object(call)()
-    raise Recapture
+    raise Retry
 
 
 # With symbolic arguments, the guard calls the cache. A rehearsal tells which parts of the result they decide.
@@ -118,45 +119,44 @@ def _has_symbols(space: Space, value: Value) -> bool:
 
 @indivisible
 def _follow_symbols(wrapper: Any, function: Callable[..., Any], args: Any) -> Any:
-    _begin_attempt(wrapper)
+    _speculate(wrapper)
     return _call_in_guard(wrapper, args, _call_without_writes(function, args, {}))
 
 
 @intrinsic
-def _begin_attempt(space: Space, wrapper: Value) -> None:
-    if space.attempt is not None:
+def _speculate(space: Space, wrapper: Value) -> None:
+    if space.speculation is not None:
         raise Unsupported("cached functions are nested")
-    space.attempt = space.real_object(wrapper)
-    space.notes[_follow_symbols] = (space.barrier, space.reads, space.graph.modes.reads)
+    space.speculation = space.real_object(wrapper)
 
 
 @intrinsic
-def _call_in_guard(space: Space, wrapper: Value, args: Value, rehearsed: Value) -> Value:
-    _check_rehearsal(space)
-    barrier, outer_reads, mode_reads = space.notes[_follow_symbols]
-    graph = space.graph
-    is_modal = graph.modes.reads > mode_reads or graph.modes.device is not None  # the guard has the caller's modes
-    if graph.operations > space.notes[_rehearse][0] or is_modal or outer_reads is not None:
+def _call_in_guard(space: Space, wrapper: Value, args: tuple[Value, ...], rehearsed: Value) -> Value:
+    _end_rehearsal(space)
+    rehearsal, graph = space.state(_Rehearsal), space.graph
+    is_modal = graph.modes.reads > rehearsal.mode_reads or graph.modes.device is not None  # the guard has the caller's
+    if graph.operations > rehearsal.operations or is_modal or space.scope is not None:
         raise Unsupported("a cached function makes tensors or reads torch's modes")
-    space.barrier, space.reads = barrier, None
-    wrapper, (reals, text) = space.real_object(wrapper), _spelled(space, args)
-    result = space.gate.derive(space.native(wrapper, *reals), f"{space.gate.constant(wrapper)}(*{text})")
+    result = space.native(space.gate.derive, space.real_object(wrapper), *[_operand(space, arg) for arg in args])
     _tie(space, result, rehearsed)
-    space.attempt = None
+    space.speculation = None
     return result
 
 
-def _spelled(space: Space, value: Value) -> tuple[Any, str]:
-    """What `value` is in this call, and how the guard gets it in any."""
+def _operand(space: Space, value: Value) -> object:
+    """`value` in the form in which the guard gets it in any call."""
     value = space.force(value)
     if type(value) is Sym:
-        return value.source.real, space.gate.name(value.source)
+        return value.source
     if not _has_symbols(space, value):
-        real = space.real_object(value)
-        return real, space.gate.constant(real)
-    cls = space.type_of(value)
-    reals, texts = zip(*[_spelled(space, each) for each in space.contents(value)], strict=True)
-    return cls(reals), f"{space.gate.constant(cls)}([{', '.join(texts)}])"
+        return space.real_object(value)
+    return space.gate.derive(
+        _sequence, space.type_of(value), *[_operand(space, each) for each in space.contents(value)]
+    )
+
+
+def _sequence(cls: type[tuple[object, ...]], *items: object) -> tuple[object, ...]:
+    return cls(items)
 
 
 def _tie(space: Space, source: Input, rehearsed: Value) -> None:
@@ -165,10 +165,10 @@ def _tie(space: Space, source: Input, rehearsed: Value) -> None:
     rehearsed = space.force(rehearsed)
     if source.value is not UNREAD or space.type_of(source) is not cls:
         return
-    if type(rehearsed) is Sym and source.real == rehearsed.source.real and cls is int:
-        space.gate.expect(space.gate.name(source), "==", space.gate.name(rehearsed.source))
-        source.value = rehearsed
+    if type(rehearsed) is Sym and cls is int:
+        if space.gate.probe(operator.eq, source, rehearsed.source):
+            source.value = rehearsed
     elif cls in (tuple, list, torch.Size) and space.source_of(rehearsed) is None:
-        for pair in zip(space.contents(space.force(source)), space.contents(rehearsed), strict=False):
-            if type(pair[0]) is Input:
-                _tie(space, *pair)
+        for cached, made in zip(space.contents(space.force(source)), space.contents(rehearsed), strict=False):
+            if type(cached) is Input:
+                _tie(space, cached, made)

@@ -9,13 +9,15 @@ import types
 from typing import Any
 
 from tracer.errors import Unsupported
-from tracer.guards.gate import HOLE, Input
+from tracer.facts.inputs import Input
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Bound, Identity, Obj, Sym, Value
+from tracer.heap.values import MISSING, Bound, Identity, Obj, Reading, Sym, TensorValue, Value
 from tracer.lowering import steps
-from tracer.lowering.program import Marker
-from tracer.space.rulebook import DECLINED, method, rule
-from tracer.space.space import Space
+from tracer.lowering.routine import Marker
+from tracer.machine.frame import Frame
+from tracer.rules.defining import method, rule
+from tracer.space.rulebook import DECLINED
+from tracer.space.space import RuleState, Space
 
 
 @rule(type)
@@ -27,7 +29,7 @@ def _type(space: Space, value: Value, *rest: Value) -> Value:
 
 @rule(callable)
 def _callable(space: Space, value: Value) -> bool:
-    return space.lookup(space.type_of(value), "__call__") is not MISSING
+    return space.classes.lookup(space.type_of(value), "__call__") is not MISSING
 
 
 @rule(operator.is_)
@@ -36,23 +38,24 @@ def is_same(space: Space, left: Value, right: Value) -> bool:
         return True
     if type(left) is Marker or type(right) is Marker:
         other = right if type(left) is Marker else left
-        if type(other) is not Input or type(other.real) is not Marker:
+        if type(other) is not Input or not space.gate.recognize(other, _is_marker):
             return False  # ours never come from outside, except across a break
+    if (left is None or right is None) and Reading in (type(left), type(right)):
+        return False
     if space.type_of(left) is not space.type_of(right):
         return False
     if space.type_of(left) in (str, float, bytes) and Input in (type(left), type(right)):
         # Equal ones need not be the same object, so their values settle nothing.
-        left, right = (each if type(each) is Input else space.concrete(each) for each in (left, right))
-        texts = [space.gate.name(each) if type(each) is Input else space.gate.hold(each) for each in (left, right)]
-        is_one = operator.is_(*(each.real if type(each) is Input else each for each in (left, right)))
-        space.gate.expect(texts[0], "is" if is_one else "is not", texts[1])
-        return is_one
+        return space.gate.is_same(*(_as_input(space, each) for each in (left, right)))
     if Sym in (type(left), type(right)) and space.type_of(left) is int and space.frames[-1].scope.is_ours:
         # Polyfills only ask this of ints as a shortcut to `==`, which need not fix their values.
         return bool(space.concrete(space.call(operator.eq, (left, right))))
     left, right = space.concrete(left), space.concrete(right)
     if left is right:
         return True
+    if type(left) is TensorValue and type(right) is TensorValue and _origin(left) is _origin(right):
+        nodes = (space.graph.node(left), space.graph.node(right))
+        return bool(space.graph.confirmed(space.graph.emit_python(operator.is_, nodes, "tensors are compared"), True))
     first, second = space.source_of(left), space.source_of(right)
     if first is None or second is None:
         is_new = isinstance(left if first is None else right, (Obj, Bound, tuple, slice))
@@ -60,15 +63,19 @@ def is_same(space: Space, left: Value, right: Value) -> bool:
         if known is None or is_new:
             return False
         first, second = known, space.gate.constant_input(left if first is None else right)
-    same = first.real is second.real
-    relation = "is" if same else "is not"
-    if first.is_constant:
-        first, second = second, first
-    if not second.is_constant:
-        space.gate.expect(space.gate.name(first), relation, space.gate.name(second))
-    elif not first.is_constant:
-        first.expect(HOLE, relation, space.gate.name(second))
-    return same
+    return space.gate.is_same(first, second)
+
+
+def _origin(tensor: TensorValue) -> TensorValue:
+    return tensor if tensor.may_be is None else _origin(tensor.may_be)
+
+
+def _is_marker(real: object) -> bool:
+    return type(real) is Marker
+
+
+def _as_input(space: Space, value: Value) -> Input:
+    return value if type(value) is Input else space.gate.constant_input(space.concrete(value))
 
 
 @rule(operator.is_not)
@@ -76,14 +83,22 @@ def _is_not(space: Space, left: Value, right: Value) -> bool:
     return not is_same(space, left, right)
 
 
+class _Identities(RuleState):
+    """Each `id` or default hash that has been taken. Equal ones must be one value, to serve as keys."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.taken: dict[tuple[object, int], Identity] = {}
+
+
 def identity(space: Space, function: Any, value: Value) -> Value:
     value = space.concrete(value)
     if kinds.is_pinned(type(value)) or type(value) is types.BuiltinFunctionType:
         return function(value)
     source = space.source_of(value)
-    key = (Identity, function, id(value if source is None else source.real))
-    found = space.notes.setdefault(key, Identity(function, value))
-    return identity_as_int(space, found) if source is not None and space.variation.ids_are_ints else found
+    key = (function, id(value if source is None else space.gate.first_path(source)))
+    found = space.state(_Identities).taken.setdefault(key, Identity(function, value))
+    return identity_as_int(space, found) if source is not None and space.lessons.ids_are_ints else found
 
 
 rule(id)(lambda space, value: identity(space, id, value))
@@ -95,13 +110,11 @@ def identity_as_int(space: Space, value: Identity) -> int:
     source = space.source_of(value.of)
     if source is None:
         raise Unsupported("the address of a new object is used as a number")
-    number = value.function(source.real)
-    source.expect(f"{space.gate.constant(value.function)}({HOLE})", "==", str(number))
-    return number
+    return space.gate.probe(value.function, source)
 
 
 def is_subclass(space: Space, cls: type, base: type) -> bool:
-    space.mro(cls)
+    space.classes.mro(cls)
     return type.__subclasscheck__(base, cls)
 
 
@@ -119,7 +132,7 @@ def _check(space: Space, function: Any, hook: str, subject: Value, classes: Valu
         return result if type(result) is bool else space.then(result, bool)
     for position, each in enumerate(classes):
         result = _check(space, function, hook, subject, each)
-        if space.is_frame(result):
+        if isinstance(result, Frame):
             return space.then(result, _or_the_rest, function, subject, classes[position + 1 :])
         if result:
             return True
@@ -139,7 +152,7 @@ def _instance_check(space: Space, cls: type, value: Value) -> Value:
     if is_subclass(space, space.visible_type(value), cls):
         return True
     actual = space.type_of(value)
-    if space.lookup(actual, "__class__") is vars(object)["__class__"]:
+    if space.classes.lookup(actual, "__class__") is vars(object)["__class__"]:
         return False
     return space.call(_claims_class, (cls, value))
 
@@ -159,20 +172,17 @@ def _subclass_check(space: Space, cls: type, subclass: Value) -> bool:
 
 @rule(_abc._abc_subclasscheck)
 def _abstract_subclass_check(space: Space, cls: Value, subclass: Value) -> bool:
-    cls, subclass, gate = space.force(cls), space.force(subclass), space.gate
+    cls, subclass = space.concrete(cls), space.concrete(subclass)
     if not issubclass(type(subclass), type):
         raise space.error(TypeError, "issubclass() arg 1 must be a class")
     if is_subclass(space, subclass, cls) and "__subclasshook__" not in vars(cls):
         return True
-    answer: bool = space.native(_abc._abc_subclasscheck, cls, subclass)
-    call = f"{gate.constant(_abc._abc_subclasscheck)}({gate.constant(cls)}, {gate.constant(subclass)})"
-    gate.expect(call, "is", str(answer))
-    return answer
+    return bool(space.native(space.gate.probe, _abc._abc_subclasscheck, cls, subclass))
 
 
 @rule(_abc._abc_instancecheck, abc.ABCMeta.__instancecheck__)
 def _abstract_instance_check(space: Space, cls: Value, value: Value) -> Value:
-    if space.lookup(space.type_of(value), "__class__") is not vars(object)["__class__"]:
+    if space.classes.lookup(space.type_of(value), "__class__") is not vars(object)["__class__"]:
         raise Unsupported("an abstract class is asked about an object that overrides `__class__`")
     return space.call_special(cls, "__subclasscheck__", space.visible_type(value))
 
@@ -187,15 +197,12 @@ def _exception_matches(space: Space, error: Value, classes: Value) -> Value:
 
 @method(type, "mro")
 def _mro(space: Space, cls: type) -> Value:
-    return space.new(list, list(space.mro(cls)))
+    return space.new(list, list(space.classes.mro(cls)))
 
 
 @method(type, "__subclasses__")
 def _subclasses(space: Space, cls: type) -> Value:
-    gate = space.gate
-    found: list[type] = type.__subclasses__(cls)
-    gate.expect(f"type.__subclasses__({gate.constant(cls)})", "==", gate.constant(found))
-    return space.new(list, list(found))
+    return space.new(list, [*space.gate.probe(type.__subclasses__, cls)])
 
 
 @rule(dir)

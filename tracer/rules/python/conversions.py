@@ -7,17 +7,19 @@ import operator
 import types
 from typing import Any
 
-from tracer.guards.gate import UNREAD, Input
+from tracer.facts.inputs import UNREAD, Input
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Identity, Obj, Sym, Value
+from tracer.heap.values import MISSING, Identity, Obj, Reading, TensorValue, Value
+from tracer.machine.frame import Frame
+from tracer.rules.defining import method, rule
 from tracer.rules.python import numbers
 from tracer.rules.python.classes import identity_as_int
-from tracer.space.rulebook import DECLINED, method, rule
+from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
 
 def checked(space: Space, result: Value, cls: type, complaint: str) -> Value:
-    if not space.is_frame(result) and space.type_of(result) is cls:
+    if not isinstance(result, Frame) and space.type_of(result) is cls:
         return result
     return space.then(result, _check, cls, complaint)
 
@@ -28,22 +30,22 @@ def _check(cls: Any, complaint: str, result: Any) -> Any:
     return int.__index__(result) if cls is int else result
 
 
-@rule(bool, operator.truth)
+@rule(bool)
 def truth(space: Space, value: Value = False) -> Value:
-    if type(value) is Input and value.value is UNREAD and space.is_known_empty(value):
+    if type(value) is Input and value.value is UNREAD and space.is_unread_and_empty(value):
         return False
     value = space.force(value)
     kind = type(value)
     if kind is tuple or kind in kinds.SCALARS:
         return bool(value)
-    if kind is Sym:
+    if kind in numbers.VARIABLES:
         return numbers.compute(space, bool, (value,))
     if kind is Obj and value.cls in kinds.CONTAINERS:
         return space.is_filled(value)
     result = space.call_special(value, "__bool__")
     if result is not MISSING:
         return space.force(checked(space, result, bool, "__bool__ should return bool, returned {}"))
-    if space.lookup(space.type_of(value), "__len__") is MISSING:
+    if space.classes.lookup(space.type_of(value), "__len__") is MISSING:
         return True
     return space.then(_len(space, value), bool)
 
@@ -51,7 +53,9 @@ def truth(space: Space, value: Value = False) -> Value:
 @rule(operator.not_)
 def _not(space: Space, value: Value) -> Value:
     result = truth(space, value)
-    return space.then(result, operator.not_) if space.is_frame(result) else not result
+    if type(result) is Reading:
+        return numbers.compute(space, operator.not_, (result,))
+    return space.then(result, operator.not_) if isinstance(result, Frame) else not result
 
 
 @rule(len)
@@ -62,7 +66,7 @@ def _len(space: Space, value: Value) -> Value:
     result = space.call_special(value, "__len__")
     if result is MISSING:
         raise space.type_error("object of type '{}' has no len()", value)
-    is_checked = (type(result) is int and result >= 0) or space.type_of(value) is list
+    is_checked = (type(result) is int and result >= 0) or type(value) is TensorValue or space.type_of(value) is list
     return result if is_checked else space.then(result, _as_length)
 
 
@@ -76,11 +80,11 @@ def _as_length(result: Any) -> int:
 def _number_conversion(function: Any, cls: type, methods: str, complaint: str) -> None:
     @rule(function)
     def convert(space: Space, /, *args: Value, **kwargs: Value) -> Value:
-        if len(args) == 1 and not kwargs and space.type_of(args[0]) is cls and cls is function:
+        if len(args) == 1 and not kwargs and type(args[0]) is not Reading and space.type_of(args[0]) is function:
             return args[0]
         value = space.force(args[0]) if args else None
-        if type(value) is Sym and len(args) == 1:
-            is_unchanged = type(value.source.real) is cls
+        if type(value) in numbers.VARIABLES and len(args) == 1:
+            is_unchanged = (value.cls if type(value) is Reading else space.type_of(value)) is cls
             return value if is_unchanged else numbers.compute(space, function, (value,))
         if (folded := space.fold(function, args, kwargs)) is not DECLINED or len(args) != 1:
             return folded

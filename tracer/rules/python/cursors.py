@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tracer.errors import Recapture, Unsupported
-from tracer.guards.gate import HOLE
+from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Cursor, Obj, Value
-from tracer.lowering.program import DONE
-from tracer.space.rulebook import RECIPES, method
+from tracer.lowering.routine import DONE
+from tracer.rules.defining import method
+from tracer.space.rulebook import RECIPES
 from tracer.space.space import Space
 
 
@@ -45,9 +45,9 @@ def is_plain(space: Space, iterator: Value) -> bool:
 
 def take(space: Space, iterator: Any) -> Value:
     """The next item of a plain iterator, or DONE."""
-    if iterator.born < space.barrier:
-        space.check_barrier(iterator)
-    space.changed_at = space.step
+    if iterator.born < space.journal.barrier:
+        space.journal.check_barrier(iterator)
+    space.journal.changed_at = space.step
     if type(iterator) is Cursor:
         try:
             item = next(iterator.data, DONE)
@@ -86,7 +86,15 @@ def uneven(cls: type, position: int, how: str) -> str:
     return f"{cls.__name__}() argument {position + 1} is {how} than {earlier}"
 
 
-def peek(iterator: Any, ahead: int) -> Any:
+def _sequence_of(iterator: Any) -> object:
+    return iterator.__reduce__()[1][0]
+
+
+def _has_more_than(iterator: Any, count: int) -> bool:
+    return bool(iterator.__length_hint__() > count)
+
+
+def _peek(iterator: Any, ahead: int) -> object:
     _, (sequence,), index = iterator.__reduce__()
     return sequence[(index or 0) + ahead]
 
@@ -95,20 +103,17 @@ def take_from_outside(space: Space, iterator: Obj) -> Value:
     source, gate = iterator.source, space.gate
     assert source is not None
     space.note_identity(iterator)
+    space.note_read(iterator)
     if iterator.data is None:
-        sequence = None
-        if iterator.cls is type(iter([])):
-            real = source.real.__reduce__()[1][0]
-            sequence = space.force(gate.child(source, real, f"{HOLE}.__reduce__()[1][0]"))
-        iterator.data = (sequence, 0)
+        is_of_list = iterator.cls is type(iter([]))
+        iterator.data = (space.force(gate.load(source, _sequence_of)) if is_of_list else None, 0)
     sequence, taken = iterator.data
-    if sequence is not None and sequence.journal is not None:
+    if sequence is not None and sequence.writes is not None:
         raise Unsupported("a list is changed while an iterator from outside the graph reads it")
-    has_more = source.real.__length_hint__() > taken
-    source.expect(f"({HOLE}.__length_hint__() > {taken})", "is", str(has_more))
-    space.add_effect(next, iterator, None)
+    has_more = gate.probe(_has_more_than, source, taken)
+    space.journal.add_effect(next, iterator, None)
     iterator.data = (sequence, taken + has_more)
-    return gate.child(source, peek(source.real, taken), f"{gate.constant(peek)}({HOLE}, {taken})") if has_more else DONE
+    return gate.load(source, _peek, taken) if has_more else DONE
 
 
 def _advanced(maker: Callable[[Any], Iterator[Any]], origin: Any, count: int | None) -> Iterator[Any]:
@@ -127,7 +132,7 @@ def _recipe(space: Space, iterator: Cursor) -> tuple[Any, ...]:
         isinstance(container, (set, frozenset)) and type(iterator.origin) is Obj and not iterator.origin.source
     )
     if growth < 0 or (growth and iterator.maker is not list.__iter__) or (is_reordered and not iterator.is_exhausted):
-        raise Recapture(
+        raise BreakEarlier(
             iterator.born, Unsupported("an iterator over a new set or a changed container is needed outside the graph")
         )
     return _advanced, iterator.maker, iterator.origin, None if iterator.is_exhausted else iterator.taken

@@ -10,10 +10,11 @@ import builtins
 import types
 from typing import Any
 
-from tracer.errors import Recapture, Unsupported
+from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap.values import MISSING, Obj, Value
+from tracer.rules.defining import indivisible, intrinsic, method, rule
 from tracer.rules.python.instances import allocate
-from tracer.space.rulebook import DECLINED, RECIPES, indivisible, intrinsic, method, rule
+from tracer.space.rulebook import DECLINED, RECIPES
 from tracer.space.space import Space
 
 _PROPERTY_PARTS = ("fget", "fset", "fdel")
@@ -25,7 +26,7 @@ def _build_class(space: Space, body: Value, name: Value, /, *bases: Value, **key
     bases = tuple(map(space.force, bases))
     default_hook = vars(object)["__init_subclass__"]
     if keywords or any(
-        type(base) is not type or space.lookup(base, "__init_subclass__") is not default_hook for base in bases
+        type(base) is not type or space.classes.lookup(base, "__init_subclass__") is not default_hook for base in bases
     ):
         raise Unsupported("a class with a metaclass or hooks is created", "Define it outside the compiled function.")
     return space.call(_define, (body, name, bases, space.step))
@@ -58,14 +59,14 @@ def _create(space: Space, name: Value, bases: tuple[type, ...], namespace: Obj, 
     hollow = {key: space.real_object(values.pop(key)) for key in _KEPT_REAL if key in values}
     for key, value in values.items():
         kind = space.type_of(value)
-        if key == "__del__" or (kind is not property and space.lookup(kind, "__set_name__") is not MISSING):
-            raise Recapture(step, Unsupported(f"`{key}` of a new class needs a real class"))
+        if key == "__del__" or (kind is not property and space.classes.lookup(kind, "__set_name__") is not MISSING):
+            raise BreakEarlier(step, Unsupported(f"`{key}` of a new class needs a real class"))
         hollow[key] = None if kind is types.NoneType else _placeholder
         if key in _IMPLICIT and kind is types.FunctionType:
             values[key] = space.new(_IMPLICIT[key], None, __func__=value)
     shell = space.native(type, space.force(name), bases, hollow)
-    space.define_class(shell, {key: space.pinned(real) for key, real in vars(shell).items()} | values)
-    space.namespace(shell).born = step
+    attributes = {key: space.pinned(real) for key, real in vars(shell).items()} | values
+    space.classes.define(shell, Obj(dict, step, attributes))
     if cell is not None:
         space.store_member(cell, "cell_contents", shell)
     return shell

@@ -29,9 +29,11 @@ def is_data_descriptor(space: Space, attribute: Value) -> bool:
     kind = space.type_of(attribute)
     if kind is types.FunctionType or kind is types.MethodDescriptorType:
         return False
-    if space.lookup(kind, "__get__") is MISSING:
+    if space.classes.lookup(kind, "__get__") is MISSING:
         return False
-    return space.lookup(kind, "__set__") is not MISSING or space.lookup(kind, "__delete__") is not MISSING
+    return (
+        space.classes.lookup(kind, "__set__") is not MISSING or space.classes.lookup(kind, "__delete__") is not MISSING
+    )
 
 
 def bind_descriptor(space: Space, attribute: Value, owner: Value, cls: type) -> Value:
@@ -39,7 +41,7 @@ def bind_descriptor(space: Space, attribute: Value, owner: Value, cls: type) -> 
     kind = space.type_of(attribute)
     if kind is types.FunctionType or kind in kinds.METHOD_DESCRIPTORS:
         return attribute if owner is MISSING else Bound(attribute, owner)
-    getter = space.lookup(kind, "__get__")
+    getter = space.classes.lookup(kind, "__get__")
     if getter is MISSING:
         return attribute
     if type(getter) is types.WrapperDescriptorType:
@@ -84,7 +86,7 @@ def _read_field(space: Space, descriptor: Any, owner: Value) -> Value:
         return space.visible_type(owner)
     if name == "__dict__":
         if issubclass(type(owner), type):
-            return space.new(types.MappingProxyType, (space.namespace(owner),))
+            return space.new(types.MappingProxyType, (space.classes.namespace(owner),))
         return space.attrs(space.as_object(owner))
     if type(owner) is Bound:
         parts = {"__self__": owner.owner, "__func__": owner.function}
@@ -94,7 +96,7 @@ def _read_field(space: Space, descriptor: Any, owner: Value) -> Value:
     if not isinstance(owner, Obj) and not kinds.is_pinned(type(owner)) and not callable(owner):
         return _read_constant_field(space, descriptor, space.concrete(owner))
     if name.startswith("__annotat"):
-        space.check_can_leave(owner)
+        space.classes.check_can_leave(owner)
     owner = space.as_object(owner)
     if issubclass(owner.cls, torch.Tensor) and descriptor.__objclass__ is torch._C.TensorBase:
         raise Unsupported(f"`{name}` of a {owner.cls.__name__} is read")
@@ -122,5 +124,5 @@ def _read_constant_field(space: Space, descriptor: Any, real: Any) -> Value:
         return space.pinned(found)
 
 
-rulebook.GETTERS[id(vars(type)["__mro__"])] = lambda space, cls: space.mro(cls)
+rulebook.GETTERS[id(vars(type)["__mro__"])] = lambda space, cls: space.classes.mro(cls)
 rulebook.GETTERS[id(vars(type)["__flags__"])] = lambda _, cls: cls.__flags__ & ~_VALID_VERSION_FLAG

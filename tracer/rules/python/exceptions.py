@@ -12,10 +12,11 @@ from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import steps
 from tracer.machine.frame import handled_exception
 from tracer.machine.native import call_site, traceback_at
+from tracer.rules.defining import family, method, rule, traced
 from tracer.rules.python.instances import allocate
 from tracer.space import rulebook
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED, family, method, rule
+from tracer.space.rulebook import DECLINED, Rule
 from tracer.space.space import Space
 
 _FIELDS = vars(BaseException)
@@ -63,7 +64,7 @@ def _describe(slot: Any, space: Space, error: Value) -> Value:
 
 
 @family
-def _exception_slots(real: Any) -> rulebook.Rule | None:
+def _exception_slots(real: Any) -> Rule | None:
     if type(real) is types.BuiltinFunctionType and real.__name__ == "__new__":
         owner = real.__self__
         return _new if isinstance(owner, type) and issubclass(owner, BaseException) else None
@@ -130,7 +131,7 @@ def _current_exception(space: Space) -> Value:
     return space.outer_exception() if handled is None else handled
 
 
-rule(sys.exc_info)(rulebook.traced(lambda: _exception_info(sys.exception())))
+rule(sys.exc_info)(traced(lambda: _exception_info(sys.exception())))
 
 
 def _exception_info(error: BaseException | None) -> tuple[Any, Any, Any]:

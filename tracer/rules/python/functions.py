@@ -6,14 +6,15 @@ import types
 from typing import Any
 
 from polyfills.registry import untraceable
-from tracer.errors import Recapture, Unsupported
+from tracer.errors import BreakEarlier, GiveUp, Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Bound, Obj, Value
 from tracer.lowering import steps
-from tracer.lowering.program import UNBOUND
+from tracer.lowering.routine import UNBOUND
+from tracer.rules.defining import method, rule
 from tracer.rules.python.classes import is_same
 from tracer.space import rulebook
-from tracer.space.rulebook import RECIPES, method, rule
+from tracer.space.rulebook import RECIPES
 from tracer.space.space import Space
 
 
@@ -28,7 +29,7 @@ def _store_cell(space: Space, contents: Value, cell: Value) -> None:
 
 
 rule(steps.load_cell)(Space.load_cell)
-rule(steps.globals_of)(lambda space, scope: space.globals_of(space.force(scope)))
+rule(steps.globals_of)(lambda space, scope: space.variables.globals_of(space.force(scope)))
 
 
 @rule(steps.make_function)
@@ -61,14 +62,16 @@ def _function_prototype(space: Space, function: Obj, field: str) -> Any:
 RECIPES[types.FunctionType] = lambda space, made: (
     types.FunctionType,
     made.members["__code__"],
-    space.globals_of(made.data),
+    space.variables.globals_of(made.data),
     None,
     None,
     made.members["__closure__"],
 )
 rulebook.PROTOTYPES[types.FunctionType] = _function_prototype
 rulebook.GETTERS[id(vars(types.FunctionType)["__globals__"])] = lambda space, function: (
-    space.globals_of(function.data) if type(function) is Obj and function.source is None else rulebook.DECLINED
+    space.variables.globals_of(function.data)
+    if type(function) is Obj and function.source is None
+    else rulebook.DECLINED
 )
 
 
@@ -116,9 +119,9 @@ def _methods_differ(space: Space, left: Value, right: Value) -> Value:
 def _untraceable(space: Space, reason: Value) -> Value:
     cause = Unsupported(f"this cannot be captured exactly: {space.concrete(reason)}")
     for frame in reversed(space.frames):
-        if frame.born in space.polyfill_calls or (frame.born is not None and frame is _first_of_ours(space)):
-            raise Recapture(frame.born, cause)
-    raise Recapture(0, cause)
+        if frame.born is not None and (frame.born in space.polyfills.inlined_at or frame is _first_of_ours(space)):
+            raise BreakEarlier(frame.born, cause)
+    raise GiveUp(cause.reason)
 
 
 def _first_of_ours(space: Space) -> Any:

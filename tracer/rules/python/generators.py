@@ -6,13 +6,15 @@ import types
 from collections.abc import Generator
 from typing import Any
 
-from tracer.errors import Recapture, Unsupported
+from polyfills.registry import untraceable
+from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap.values import Obj, Value
-from tracer.lowering import program as op
+from tracer.lowering import routine as op
 from tracer.lowering import steps
 from tracer.machine.frame import GeneratorFrame, Resumer, State
 from tracer.machine.interpreter import Raised, finish_generator
-from tracer.space.rulebook import DECLINED, RECIPES, indivisible, intrinsic, method, rule
+from tracer.rules.defining import indivisible, intrinsic, method, rule
+from tracer.space.rulebook import DECLINED, RECIPES
 from tracer.space.space import Space
 
 
@@ -26,7 +28,7 @@ def resume(space: Space, generator: Obj, sent: Value, resumer: Value) -> Value:
         raise space.error(ValueError, "generator already executing")
     if frame.state is State.CREATED and space.force(sent) is not None:
         raise space.error(TypeError, "can't send non-None value to a just-started generator")
-    space.check_barrier(generator)
+    space.journal.check_barrier(generator)
     frame.resumer = resumer
     if frame.state is State.FINISHED:
         return finish_generator(space, frame, None)
@@ -50,13 +52,16 @@ def _throw(space: Space, generator: Obj, *error: Value) -> Value:
 def _normalize_then_throw(generator: Any, error: Any, value: Any = None, traceback: Any = None) -> Any:
     if value is not None:
         error = value if isinstance(value, error) else error(value)
-    return _throw_into(generator, steps.exception_to_raise(error))
+    error = error() if isinstance(error, type) and issubclass(error, BaseException) else error
+    if not isinstance(error, BaseException):
+        untraceable("`throw` is given something that makes no exception")
+    return _throw_into(generator, error)
 
 
 @intrinsic
 def _throw_into(space: Space, generator: Obj, error: Value) -> Value:
     frame: GeneratorFrame = generator.data
-    if frame.state is State.SUSPENDED and frame.program.ops[frame.pc - 1] == (op.YIELD, True, None):
+    if frame.state is State.SUSPENDED and frame.routine.ops[frame.pc - 1] == (op.YIELD, True, None):
         return resume(space, generator, space.new(_Thrown, error), Resumer.SEND)
     if frame.state is not State.FINISHED:
         space.frames.append(resume(space, generator, None, Resumer.SEND))
@@ -116,7 +121,9 @@ def _throw_into_delegate(iterator: Any, error: BaseException) -> tuple[bool, Any
             return False, iterator.throw(error)
         except StopIteration as stop:
             return True, stop.value
-    raise error
+        except BaseException as raised:
+            error = raised
+    raise error  # with the context of the delegating generator
 
 
 def _finished_generator() -> Generator[None, None, None]:
@@ -134,8 +141,8 @@ def _recipe(space: Space, generator: Obj) -> tuple[Any, ...]:
     if frame.state is State.FINISHED:
         return (_finished_generator,)
     if frame.state is not State.CREATED:
-        name = frame.program.code.co_qualname
-        raise Recapture(
+        name = frame.routine.code.co_qualname
+        raise BreakEarlier(
             generator.born, Unsupported(f"the generator `{name}` is needed outside the graph after it has started")
         )
     function, args, kwargs = frame.origin

@@ -14,10 +14,12 @@ from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
-from tracer.lowering.program import ABSENT
+from tracer.lowering.routine import ABSENT
+from tracer.machine.frame import Frame
+from tracer.rules.defining import method, rule, traced
 from tracer.rules.python.attributes import SUPER_FIELDS
 from tracer.rules.python.classes import is_subclass
-from tracer.space.rulebook import RECIPES, method, rule, traced
+from tracer.space.rulebook import RECIPES
 from tracer.space.space import Space
 
 _EMPTY_AT_FIRST = (dict, list, set, collections.deque, types.SimpleNamespace)
@@ -28,18 +30,18 @@ def allocate(space: Space, cls: Value, base: type, data: Any = None) -> Obj:
     cls = space.force(cls)
     if not issubclass(type(cls), type) or not issubclass(cls, base):
         raise Unsupported(f"{base.__name__}.__new__ is not given a subclass")
-    if not kinds.is_immutable(cls) and space.lookup(cls, "__del__") is not MISSING:
+    if not kinds.is_immutable(cls) and space.classes.lookup(cls, "__del__") is not MISSING:
         raise Unsupported(f"{cls.__name__} has a finalizer, which needs a real instance")
     return space.new(cls, data)
 
 
 @method(type, "__call__")
 def _instantiate(space: Space, cls: type, /, *args: Value, **kwargs: Value) -> Value:
-    new = space.lookup(cls, "__new__")
+    new = space.classes.lookup(cls, "__new__")
     if space.type_of(new) is staticmethod:
         new = space.member(space.force(new), "__func__")
     made = space.call(new, (cls, *args), kwargs)
-    if space.is_frame(made):
+    if isinstance(made, Frame):
         return space.then(made, initialize, cls, args, space.new(dict, dict(kwargs)))
     return _initialize(space, cls, args, kwargs, made)
 
@@ -52,7 +54,7 @@ def initialize(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any], made: A
 
 def _initialize(space: Space, cls: type, args: Any, kwargs: dict[str, Value], made: Value) -> Value:
     actual = space.type_of(made)
-    init = space.lookup(actual, "__init__")
+    init = space.classes.lookup(actual, "__init__")
     if init is object.__init__ or not is_subclass(space, actual, cls):
         return made
     return space.then(space.call_unbound(init, made, args, kwargs), _initialized, made)
@@ -73,16 +75,16 @@ def _new_object(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> V
     if cls.__flags__ & inspect.TPFLAGS_IS_ABSTRACT:
         space.native(object.__new__, cls)
     if args or kwargs:
-        if space.lookup(cls, "__new__") is not object.__new__:
+        if space.classes.lookup(cls, "__new__") is not object.__new__:
             space.native(object.__new__, cls, None)
-        if space.lookup(cls, "__init__") is object.__init__:
+        if space.classes.lookup(cls, "__init__") is object.__init__:
             raise space.error(TypeError, f"{cls.__name__}() takes no arguments")
     return made
 
 
 @rule(object.__init__)
 def _init_object(space: Space, made: Value, /, *args: Value, **kwargs: Value) -> None:
-    if (args or kwargs) and space.lookup(space.type_of(made), "__init__") is not object.__init__:
+    if (args or kwargs) and space.classes.lookup(space.type_of(made), "__init__") is not object.__init__:
         message = "object.__init__() takes exactly one argument (the instance to initialize)"
         raise space.error(TypeError, message)
 
@@ -108,7 +110,7 @@ def _new_scalar(base: type) -> Any:
         value = space.call(base, args, kwargs)
         if space.force(cls) is base:
             return value
-        if space.is_frame(value):
+        if isinstance(value, Frame):
             return space.then(value, base.__new__, cls)
         return allocate(space, cls, base, space.concrete(value))
 
@@ -169,6 +171,6 @@ def _reduce_ex(space: Space, instance: Value, protocol: Value) -> Value:
     cls = space.type_of(instance)
     base = kinds.native_base(cls)
     is_known = base in (object, dict, list, tuple, int, float, str)
-    if not is_known and cls is not optree.PyTreeSpec and space.lookup(cls, "__reduce__") is object.__reduce__:
+    if not is_known and cls is not optree.PyTreeSpec and space.classes.lookup(cls, "__reduce__") is object.__reduce__:
         raise Unsupported(f"a {cls.__name__} is copied or pickled")
     return space.call(_reduce, (instance, protocol))

@@ -11,13 +11,14 @@ from tracer.errors import GiveUp, Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Cursor, Value
 from tracer.lowering import steps
-from tracer.lowering.program import DONE
-from tracer.machine.frame import Resumer
+from tracer.lowering.routine import DONE
+from tracer.machine.frame import Frame, Resumer
+from tracer.rules.defining import family, rule
 from tracer.rules.python import generators
 from tracer.rules.python.adapters import next_adapted
 from tracer.rules.python.cursors import cursor, is_plain, take, take_from_outside
 from tracer.settings import config
-from tracer.space.rulebook import DECLINED, family, rule
+from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
 _ADAPTERS = (zip, map, filter, enumerate)
@@ -33,10 +34,10 @@ def drain(space: Space, iterable: Value) -> list[Value] | None:
     if type(iterable) is range and iterable[config.max_steps :]:
         raise GiveUp(f"a range of more than {config.max_steps:,} items is listed")
     if not is_plain(space, iterable):
-        maker = space.lookup(space.type_of(iterable), "__iter__")
+        maker = space.classes.lookup(space.type_of(iterable), "__iter__")
         if (
             type(maker) is not types.WrapperDescriptorType
-            or space.lookup(maker.__objclass__, "__next__") is not MISSING
+            or space.classes.lookup(maker.__objclass__, "__next__") is not MISSING
         ):
             return None
         if maker.__objclass__ is list or maker.__objclass__ is tuple:
@@ -62,7 +63,7 @@ def _iter(space: Space, iterable: Value, sentinel: Value = MISSING) -> Value:
         is_checked = type(result) is Cursor or result is iterable
         return result if is_checked else space.then(result, _check_iterator)
     cls = space.type_of(iterable)
-    if space.lookup(cls, "__iter__") is None or space.lookup(cls, "__getitem__") is MISSING:
+    if space.classes.lookup(cls, "__iter__") is None or space.classes.lookup(cls, "__getitem__") is MISSING:
         raise space.type_error("'{}' object is not iterable", iterable)
     return space.call(_IndexIterator, (iterable, 0, 1))
 
@@ -80,8 +81,8 @@ def _reversed(space: Space, sequence: Value) -> Value:
     if result is not MISSING:
         return result
     cls = space.type_of(sequence)
-    getitem = space.lookup(cls, "__getitem__")
-    if getitem is MISSING or space.lookup(cls, "__reversed__") is None:
+    getitem = space.classes.lookup(cls, "__getitem__")
+    if getitem is MISSING or space.classes.lookup(cls, "__reversed__") is None:
         raise space.type_error("'{}' object is not reversible", sequence)
     if type(getitem) is types.WrapperDescriptorType and issubclass(cls, (tuple, str, bytes)):
         return cursor(space, reversed, sequence)
@@ -140,7 +141,7 @@ def _next(space: Space, iterator: Value, default: Value = MISSING) -> Value:
             item = take_from_outside(space, iterator)
         elif cls in _ADAPTERS and (iterator.source is None or cls is not enumerate):
             item = next_adapted(space, iterator)
-            if space.is_frame(item):
+            if isinstance(item, Frame):
                 if default is MISSING:
                     return space.then(item, _or_stop)
                 return item if default is DONE else space.then(item, _or_default, default)
@@ -164,7 +165,7 @@ def _or_default(default: Any, item: Any) -> Any:
 
 
 def _next_by_method(space: Space, iterator: Value, default: Value) -> Value:
-    advance = space.lookup(space.type_of(iterator), "__next__")
+    advance = space.classes.lookup(space.type_of(iterator), "__next__")
     if advance is MISSING:
         raise space.type_error("'{}' object is not an iterator", iterator)
     if type(advance) is types.WrapperDescriptorType:
@@ -203,7 +204,7 @@ def _iterator_slots(real: Any) -> Any:
 @rule(steps.unpack)
 def _unpack(space: Space, iterable: Value, count: int) -> Value:
     iterable = space.force(iterable)
-    maker = space.lookup(space.type_of(iterable), "__iter__")
+    maker = space.classes.lookup(space.type_of(iterable), "__iter__")
     if maker is tuple.__iter__ or maker is list.__iter__:
         items = space.contents(iterable)
         if len(items) == count:

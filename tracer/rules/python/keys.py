@@ -8,14 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from tracer.heap.values import Obj, Value
-from tracer.space.rulebook import Rule, indivisible, intrinsic
+from tracer.rules.defining import indivisible, intrinsic
+from tracer.space.rulebook import Rule, offer
 from tracer.space.space import Space
 
 
 def keyed(handler: Rule) -> Rule:
     """Give a rule its second argument as a key that a real container can look up."""
     settled = intrinsic(
-        lambda space, container, key, args, kwargs: handler(space, container, key, *args, **space.keywords(kwargs))
+        lambda space, container, key, args, kwargs: offer(
+            handler, space, container, key, *args, **space.keywords(kwargs)
+        )
     )
 
     @functools.wraps(handler)
@@ -24,24 +27,24 @@ def keyed(handler: Rule) -> Rule:
             key = space.key(key)
             if type(key) is tuple and issubclass(space.type_of(container), dict):
                 space.get_key(container, key)  # which reads the keys that might equal it
-        if space.hard_keys and _needs_comparing(space, container, key):
+        if space.keys.compared_in_python and _needs_comparing(space, container, key):
             if isinstance(key, Obj) and key.cls in (list, dict, set):
                 is_dict = issubclass(space.type_of(container), dict)
                 space.native(operator.contains, {} if is_dict else set(), key.cls())  # for the wording of its TypeError
             return space.call(_with_equal_key, (settled, container, key, args, space.new(dict, kwargs)))
-        return handler(space, container, key, *args, **kwargs)
+        return offer(handler, space, container, key, *args, **kwargs)
 
     return call
 
 
 def _needs_comparing(space: Space, container: Value, key: Value) -> bool:
-    hard = space.hard_keys
-    if key in hard:
-        return hard[key] is None or key not in space.contents(container)
+    compared = space.keys.compared_in_python
+    if key in compared:
+        return compared[key] is None or key not in space.contents(container)
     data = container.data if isinstance(container, Obj) else container
     if data is None or key in data:
         return False
-    fewer, more = sorted((hard, data), key=len)
+    fewer, more = sorted((compared, data), key=len)
     return any(each in more for each in fewer)
 
 
@@ -57,21 +60,21 @@ def _with_equal_key(function: Callable[..., Any], container: Any, key: Any, args
 
 @intrinsic
 def _unhashed(space: Space, container: Value, key: Value) -> Value:
-    hard = space.hard_keys
-    return tuple([each for each in (key, *space.contents(container)) if hard.get(each, 0) is None])
+    compared = space.keys.compared_in_python
+    return tuple([each for each in (key, *space.contents(container)) if compared.get(each, 0) is None])
 
 
 @intrinsic
 def _note_hash(space: Space, key: Value, hashed: Value) -> None:
-    space.hard_keys[key] = space.concrete(hashed)
+    space.keys.compared_in_python[key] = space.concrete(hashed)
 
 
 @intrinsic
 def _with_same_hash(space: Space, container: Value, key: Value) -> Value:
-    hard = space.hard_keys
+    compared = space.keys.compared_in_python
 
     def hash_of(each: Value) -> Value:
-        return hard[each] if each in hard else hash(each)
+        return compared[each] if each in compared else hash(each)
 
     wanted = hash_of(key)
     return tuple([each for each in space.contents(container) if hash_of(each) == wanted])

@@ -9,11 +9,13 @@ from typing import Any
 
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import steps
+from tracer.machine.frame import Frame
+from tracer.rules.defining import method, rule, traced
 from tracer.rules.python.cursors import cursor
 from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
 from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED, RECIPES, method, rule
+from tracer.space.rulebook import DECLINED, RECIPES, Rule
 from tracer.space.space import Space
 
 OrderedDict = collections.OrderedDict
@@ -21,7 +23,7 @@ _DICTS = (dict, OrderedDict)
 
 
 def _are_plain_keys(space: Space, keys: list[Value]) -> bool:
-    return not space.hard_keys or not any(key in space.hard_keys for key in keys)
+    return not space.keys.compared_in_python or not any(key in space.keys.compared_in_python for key in keys)
 
 
 def _new_dict(space: Space, keys: Any, values: Any) -> Value:
@@ -53,7 +55,7 @@ def _merge(space: Space, target: Value, other: Value = MISSING, /, *callee: Valu
         return DECLINED
     items = space.contents(space.force(other))
     has_clash = callee and not items.keys().isdisjoint(space.contents(target))
-    if has_clash or not _are_plain_keys(space, [*items, *(target.data or ())] if space.hard_keys else []):
+    if has_clash or not _are_plain_keys(space, [*items, *(target.data or ())] if space.keys.compared_in_python else []):
         return DECLINED
     for key, value in list(items.items()):
         space.store_key(target, key, value)
@@ -62,7 +64,7 @@ def _merge(space: Space, target: Value, other: Value = MISSING, /, *callee: Valu
 
 @method(dict, "copy")
 def _copy(space: Space, mapping: Obj) -> Value:
-    if space.lookup(mapping.cls, "__iter__") not in (dict.__iter__, OrderedDict.__iter__):
+    if space.classes.lookup(mapping.cls, "__iter__") not in (dict.__iter__, OrderedDict.__iter__):
         return DECLINED
     return space.new(dict, dict(space.contents(mapping)))
 
@@ -110,7 +112,7 @@ def _pop(space: Space, mapping: Obj, key: Value, default: Value = MISSING) -> Va
 @method(_DICTS, "__delitem__")
 def _delitem(space: Space, mapping: Obj, key: Value) -> Value:
     result = _pop(space, mapping, key)
-    return space.then(result, _nothing) if space.is_frame(result) else None
+    return space.then(result, _nothing) if isinstance(result, Frame) else None
 
 
 def _nothing(_: object) -> None:
@@ -127,7 +129,7 @@ def _setdefault(space: Space, mapping: Obj, key: Value, default: Value = None) -
 
 
 @rule(OrderedDict.setdefault)
-@rulebook.traced
+@traced
 def _setdefault_by_overrides(mapping: Any, key: Any, default: Any = None) -> Any:
     if key in mapping:
         return mapping[key]
@@ -156,7 +158,7 @@ def _view_rules(base: type[Any], name: str) -> None:
     method(base, name)(lambda space, mapping: space.new(cls, (mapping,)))
     RECIPES[cls] = lambda _, view: (make, *view.data)
 
-    def iterate(maker: Any) -> rulebook.Rule:
+    def iterate(maker: Any) -> Rule:
         return lambda space, view: cursor(space, maker, view, make(space.contents(_mapping_of(space, view))))
 
     method(cls, "__iter__")(iterate(iter))
@@ -217,7 +219,7 @@ for _name, _function in {"__len__": len, "__iter__": iter, "__reversed__": rever
 
 
 @rule(types.MappingProxyType.__repr__)
-@rulebook.traced
+@traced
 def _repr_proxy(proxy: Any) -> str:
     return f"mappingproxy({proxy.copy()!r})"
 

@@ -8,12 +8,16 @@ import types
 from typing import Any
 
 from polyfills.naming import type_name
+from tracer.codegen.spelling import OPERATOR_SYMBOLS
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Identity, Sym, Value
+from tracer.heap.values import MISSING, Identity, Value
+from tracer.machine.frame import Frame
+from tracer.rules import defining
+from tracer.rules.defining import rule
 from tracer.rules.python import numbers
 from tracer.rules.python.classes import identity_as_int, is_same, is_subclass
 from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED, rule
+from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
@@ -35,7 +39,7 @@ def _shortcut(space: Space, function: Any, plain: Any, left: Value, right: Value
     first, second = type(left), type(right)
     if first in kinds.SCALARS and second in kinds.SCALARS:
         return space.native(function, left, right)
-    if Sym in (first, second) and first in numbers.NUMBERS and second in numbers.NUMBERS:
+    if first in numbers.NUMBERS and second in numbers.NUMBERS and numbers.are_variable_numbers((left, right)):
         return numbers.compute(space, plain, (left, right))
     shortcut = rulebook.OPERATORS.get(first) or rulebook.OPERATORS.get(second)
     return DECLINED if shortcut is None else shortcut(space, function, left, right)
@@ -44,7 +48,7 @@ def _shortcut(space: Space, function: Any, plain: Any, left: Value, right: Value
 def _try(space: Space, attempts: Any, symbol: str, left: Value, right: Value) -> Value:
     for position, (method, owner, other) in enumerate(attempts):
         result = space.call_unbound(method, owner, (other,))
-        if space.is_frame(result):
+        if isinstance(result, Frame):
             return space.then(result, try_the_rest, tuple(attempts[position + 1 :]), symbol, left, right)
         if space.type_of(result) is not types.NotImplementedType:
             return result
@@ -74,7 +78,7 @@ def try_the_rest(attempts: tuple[Attempt, ...], symbol: str, left: Any, right: A
 def _arithmetic(name: str, in_place: bool) -> None:
     plain = getattr(operator, f"__{name}__")
     function = getattr(operator, f"__i{name}__") if in_place else plain
-    symbol = numbers.SYMBOLS[plain] + "=" * in_place
+    symbol = OPERATOR_SYMBOLS[plain] + "=" * in_place
     forward_name, reflected_name = f"__{name}__", f"__r{name}__"
 
     @rule(function)
@@ -84,13 +88,15 @@ def _arithmetic(name: str, in_place: bool) -> None:
         if result is not DECLINED:
             return result
         first, second = space.type_of(left), space.type_of(right)
-        attempts = [(space.lookup(first, forward_name), left, right)]
+        attempts = [(space.classes.lookup(first, forward_name), left, right)]
         if second is not first:
-            reflected = space.lookup(second, reflected_name)
-            goes_first = is_subclass(space, second, first) and reflected is not space.lookup(first, reflected_name)
+            reflected = space.classes.lookup(second, reflected_name)
+            goes_first = is_subclass(space, second, first) and reflected is not space.classes.lookup(
+                first, reflected_name
+            )
             attempts.insert(0 if goes_first else 1, (reflected, right, left))
         if in_place:
-            attempts.insert(0, (space.lookup(first, f"__i{name}__"), left, right))
+            attempts.insert(0, (space.classes.lookup(first, f"__i{name}__"), left, right))
         attempts = [attempt for attempt in attempts if attempt[0] is not MISSING]
         attempts.sort(key=lambda attempt: id(attempt[0]) in _SEQUENCE_METHODS)
         return _try(space, attempts, symbol, left, right)
@@ -98,7 +104,7 @@ def _arithmetic(name: str, in_place: bool) -> None:
 
 def _comparison(name: str) -> None:
     function = getattr(operator, name)
-    symbol = numbers.SYMBOLS[function]
+    symbol = OPERATOR_SYMBOLS[function]
     forward_name, reflected_name = f"__{name}__", f"__{_REFLECTED_COMPARISONS[name]}__"
 
     @rule(function)
@@ -113,8 +119,8 @@ def _comparison(name: str) -> None:
         if first is second is int:
             left, right = (identity_as_int(space, x) if type(x) is Identity else x for x in (left, right))
         attempts = [
-            (space.lookup(first, forward_name), left, right),
-            (space.lookup(second, reflected_name), right, left),
+            (space.classes.lookup(first, forward_name), left, right),
+            (space.classes.lookup(second, reflected_name), right, left),
         ]
         if second is not first and is_subclass(space, second, first):
             attempts.reverse()
@@ -128,7 +134,7 @@ for _name in _REFLECTED_COMPARISONS:
     _comparison(_name)
 
 rule(object.__eq__)(lambda space, left, right: is_same(space, left, right) or NotImplemented)
-rulebook.method(object, "__lt__ __le__ __gt__ __ge__")(lambda space, left, right: NotImplemented)
+defining.method(object, "__lt__ __le__ __gt__ __ge__")(lambda space, left, right: NotImplemented)
 
 
 @rule(object.__ne__)
@@ -147,7 +153,7 @@ def _unary(function: Any, name: str, complaint: str) -> None:
         if digits:
             return apply(space, value, *rest, digits["ndigits"]) if list(digits) == ["ndigits"] else DECLINED
         operands = [space.force(each) for each in (value, *rest)]
-        if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)):
+        if numbers.are_variable_numbers(operands):
             return numbers.compute(space, function, operands)
         if type(operands[0]) in kinds.SCALARS and (folded := space.fold(function, operands, {})) is not DECLINED:
             return folded

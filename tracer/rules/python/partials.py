@@ -7,11 +7,11 @@ import operator
 from typing import Any
 
 from tracer.errors import Unsupported
-from tracer.guards.gate import HOLE
 from tracer.heap.values import Obj, Value
+from tracer.rules.defining import method, rule
 from tracer.rules.python.instances import allocate
 from tracer.space import rulebook
-from tracer.space.rulebook import RECIPES, method, rule
+from tracer.space.rulebook import RECIPES
 from tracer.space.space import Space
 
 _GETTER_TYPES = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
@@ -87,4 +87,4 @@ for _cls in _GETTER_TYPES:
 def _reduce_getter(space: Space, getter: Obj) -> Value:
     if getter.source is None:
         return getter.cls, getter.data
-    return space.gate.child(getter.source, getter.source.real.__reduce__(), f"{HOLE}.__reduce__()")
+    return space.gate.load(getter.source, getter.cls.__reduce__)

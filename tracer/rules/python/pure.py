@@ -15,12 +15,12 @@ import numpy
 import torch
 
 from tracer.heap import kinds
-from tracer.heap.values import Obj, Sym, Value
+from tracer.heap.values import Obj, Value
+from tracer.rules.defining import family, function_rule
 from tracer.rules.python import numbers
 from tracer.rules.python.text import concatenated
-from tracer.space import rulebook
 from tracer.space.folding import Folder
-from tracer.space.rulebook import DECLINED, family, function_rule
+from tracer.space.rulebook import DECLINED, Rule
 from tracer.space.space import Space
 
 _FUNCTIONS = {
@@ -36,23 +36,32 @@ _CLASSES = kinds.ATOMS | {slice, torch.Size, re.Match}
 
 _ANNOTATIONS = (type, types.GenericAlias, types.UnionType)
 _NUMPY_REDUCTIONS = ("prod", "sum", "mean", "min", "max", "round", "clip", "all", "any")
+_IMPURE_METHODS = "__get__ __set__ __delete__ __enter__ __exit__ __getattribute__ __setattr__ __delattr__".split()
+_PRINTING = ("__repr__", "__str__", "__format__")
 _COMBINING = ("__or__", "__ror__", "__getitem__")
 _COMPARISONS = frozenset(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
 
 
-def _fold_function(function: Any) -> rulebook.Rule:
+def _fold_function(function: Any) -> Rule:
     is_arithmetic = (
         function is divmod or isinstance(function, numpy.ufunc) or getattr(function, "__module__", "") == "math"
     )
 
     def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
         operands = [space.force(arg) for arg in args]
-        is_numeric = numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs
-        if is_numeric and Sym in map(type, operands) and is_arithmetic:
+        if is_arithmetic and not kwargs and numbers.are_variable_numbers(operands):
             return numbers.compute(space, function, operands)
-        return space.fold(function, [_unwrapped(space, each) for each in operands], kwargs)
+        if function is torch.finfo and not args:
+            space.graph.modes.expect_same_state()  # it reads the default dtype
+        return _fold_quietly(space, function, [_unwrapped(space, each) for each in operands], kwargs)
 
     return fold
+
+
+def _fold_quietly(space: Space, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """What NumPy does about an error is a setting, so a call that meets one is left for its turn."""
+    with numpy.errstate(all="raise"):
+        return space.fold(function, args, kwargs)
 
 
 def _unwrapped(space: Space, value: Value) -> Value:
@@ -65,7 +74,7 @@ def _unwrapped(space: Space, value: Value) -> Value:
     return value
 
 
-def _fold_method(descriptor: Any) -> rulebook.Rule:
+def _fold_method(descriptor: Any) -> Rule:
     cls, name = descriptor.__objclass__, descriptor.__name__
     is_operator = type(descriptor) is types.WrapperDescriptorType and (
         name in _COMPARISONS or (cls not in (str, bytes) and name not in ("__getitem__", "__contains__"))
@@ -84,9 +93,13 @@ def _fold_method(descriptor: Any) -> rulebook.Rule:
             return space.call(str, args[:1])  # C asks a subclass for its `__str__`
         if is_operator and len(operands) == 2 and not _may_take(space, cls, operands[1]):
             return NotImplemented
-        if Sym in map(type, operands) and numbers.NUMBERS.issuperset(map(type, operands)) and not kwargs:
+        if not kwargs and numbers.are_variable_numbers(operands):
             return numbers.compute(space, descriptor, operands)
-        return space.fold(descriptor, operands, kwargs)
+        if cls.__module__ != "numpy":
+            return space.fold(descriptor, operands, kwargs)
+        if name in _PRINTING:  # which follows NumPy's print options
+            return space.native(space.gate.derive, descriptor, *map(space.real_object, operands))
+        return _fold_quietly(space, descriptor, operands, kwargs)
 
     return fold
 
@@ -102,7 +115,7 @@ def _may_take(space: Space, cls: type, operand: Value) -> bool:
 
 
 @family
-def _pure(real: Any) -> rulebook.Rule | None:
+def _pure(real: Any) -> Rule | None:
     if id(real) in _FUNCTIONS:
         return _fold_function(real)
     if type(real) in (*kinds.METHOD_DESCRIPTORS, types.ClassMethodDescriptorType):
@@ -110,10 +123,11 @@ def _pure(real: Any) -> rulebook.Rule | None:
         is_pure = cls in _CLASSES or kinds.is_foreign_scalar(cls) or cls.__name__ == "generic"
         if real.__name__ == "__class_getitem__" or (cls in _ANNOTATIONS and real.__name__ in _COMBINING):
             return functools.partial(_evaluate_annotation, real)
-        if is_pure and real.__name__ not in ("__get__", "__enter__", "__exit__"):
+        if is_pure and real.__name__ not in _IMPURE_METHODS:
             return _fold_method(real)
     if type(real).__module__ == "numpy" and (
-        type(real).__name__ == "ufunc" or getattr(real, "__name__", "") in _NUMPY_REDUCTIONS
+        (type(real) is numpy.ufunc and getattr(numpy, real.__name__, None) is real)
+        or getattr(real, "__name__", "") in _NUMPY_REDUCTIONS
     ):
         return _fold_function(real)
     if real is types.GenericAlias:
@@ -162,5 +176,5 @@ def _make_namedtuple(space: Space, function: Value, /, *args: Value, **kwargs: V
     caller = {"module": space.frames[-1].scope.globals.get("__name__")}
     cls = space.fold(space.real_object(function), args, caller | kwargs)
     if cls is not DECLINED:
-        space.define_class(cls, {name: space.pinned(each) for name, each in vars(cls).items()})
+        space.classes.define(cls, space.new(dict, {name: space.pinned(each) for name, each in vars(cls).items()}))
     return cls

@@ -12,14 +12,15 @@ from typing import Any
 import torch
 
 from tracer.errors import GiveUp, Unsupported
-from tracer.guards.gate import HOLE
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import steps
+from tracer.machine.frame import Frame
+from tracer.rules.defining import family, method, rule, traced
 from tracer.rules.python.instances import allocate
 from tracer.rules.python.iterators import drain
 from tracer.settings import config
-from tracer.space.rulebook import DECLINED, RECIPES, family, method, rule, traced
+from tracer.space.rulebook import DECLINED, RECIPES
 from tracer.space.space import Space
 
 deque = collections.deque
@@ -59,7 +60,7 @@ rule(steps.make_list)(lambda space, *items: space.new(list, list(items)))
 
 def _appended(sequence: Obj) -> list[Value] | None:
     """What has been appended to a list from outside, if nothing else has been done to it."""
-    entries = sequence.journal.entries.values() if sequence.journal else ()
+    entries = sequence.writes.entries.values() if sequence.writes else ()
     if sequence.cls is not list or sequence.data is not None or any(name != "append" for name, _ in entries):
         return None
     return [args[0] for _, args in entries]
@@ -68,18 +69,13 @@ def _appended(sequence: Obj) -> list[Value] | None:
 @method(kinds.CONTAINERS, "__len__")
 def _length(space: Space, container: Value) -> Value:
     """The length of a list that is only added to is a number like any other, and may change."""
-    appended = _appended(container) if type(container) is Obj else None
-    if appended is None:
+    if type(container) is not Obj or container.source is None or (appended := _appended(container)) is None:
         return space.length(container)
-    container.known = container.known or {}
-    if len not in container.known:
-        container.known[len] = space.gate.child(container.source, len(container.source.real), f"len({HOLE})")
-        container.known[len].is_typed = True
-    return (
-        space.call(operator.add, (container.known[len], len(appended)))
-        if appended
-        else space.force(container.known[len])
-    )
+    space.note_read(container)
+    seen = container.items_seen = container.items_seen or {}
+    if len not in seen:
+        seen[len] = space.gate.load(container.source, len)
+    return space.call(operator.add, (seen[len], len(appended))) if appended else space.force(seen[len])
 
 
 def _sequence_rules(cls: type) -> None:
@@ -122,7 +118,7 @@ def _sequence_rules(cls: type) -> None:
 
 def _repetitions(space: Space, sequence: Value, times: Value) -> Any:
     count = as_index(space, times)
-    if count is MISSING and space.lookup(space.type_of(times), "__index__") is MISSING:
+    if count is MISSING and space.classes.lookup(space.type_of(times), "__index__") is MISSING:
         raise space.type_error("can't multiply sequence by non-int of type '{}'", times)
     if type(count) is int and count * space.length(sequence) > config.max_steps:
         raise GiveUp(f"a sequence of more than {config.max_steps:,} items is made")
@@ -141,15 +137,11 @@ def _item_from_outside(space: Space, sequence: Obj, index: int) -> Value:
     if appended and -len(appended) <= index < 0:
         return appended[index]
     index += len(appended or ()) if index < 0 else 0
-    if appended is None or not -len(source.real) <= index < len(source.real):
-        return MISSING
-    if space.reads is not None:
-        space.reads.append((sequence, MISSING))
-    sequence.known = sequence.known or {}
-    if index not in sequence.known:
-        sequence.known[index] = space.gate.child(source, source.real[index], f"{HOLE}[{index}]")
-        sequence.known[index].expect(HOLE)
-    return sequence.known[index]
+    seen = sequence.items_seen = sequence.items_seen or {}
+    if appended is not None and index not in seen and (item := space.gate.list_item(source, index)) is not None:
+        seen[index] = item
+    space.note_read(sequence)
+    return MISSING if appended is None else seen.get(index, MISSING)
 
 
 @method((list, deque), "append")
@@ -159,7 +151,7 @@ def _append(space: Space, sequence: Obj, item: Value) -> None:
 
 @method(list, "extend")
 def _extend(space: Space, sequence: Obj, iterable: Value) -> Value:
-    space.check_barrier(sequence)
+    space.journal.check_barrier(sequence)
     items = drain(space, iterable)
     if items is None:
         return space.call(_append_each, (sequence, iterable))
@@ -184,7 +176,7 @@ def _first(first: Any, _: object) -> Any:
 @method(list, "__iadd__")
 def _extend_in_place(space: Space, sequence: Obj, iterable: Value) -> Value:
     result = _extend(space, sequence, iterable)
-    return space.then(result, _first, sequence) if space.is_frame(result) else sequence
+    return space.then(result, _first, sequence) if isinstance(result, Frame) else sequence
 
 
 @method(list, "__imul__")
@@ -202,11 +194,13 @@ def _mover(cls: type, name: str, indices: int) -> None:
 
     @method(cls, name)
     def move(space: Space, sequence: Obj, *args: Value) -> Value:
+        if name == "__setitem__" and len(args) != 2:
+            return DECLINED
         positions = [as_index(space, arg) for arg in args[:indices]]
         if MISSING in positions:
             return space.call(_with_index, (original, sequence, *args))
         rest = args[indices:]
-        if name == "__setitem__" and type(positions[0]) is slice and rest:
+        if name == "__setitem__" and type(positions[0]) is slice:
             items = drain(space, rest[0])
             if items is None:
                 return space.call(_assign_slice, (sequence, *args))
@@ -275,7 +269,7 @@ def _new_tuple(space: Space, cls: Value, iterable: Value = ()) -> Value:
     items = _tuple(space, iterable)
     if space.force(cls) is tuple:
         return items
-    if space.is_frame(items):
+    if isinstance(items, Frame):
         return space.then(items, tuple.__new__, cls)
     return allocate(space, cls, tuple, space.force(items))
 
@@ -283,7 +277,7 @@ def _new_tuple(space: Space, cls: Value, iterable: Value = ()) -> Value:
 @rule(torch.Size)
 def _size(space: Space, iterable: Value = ()) -> Value:
     items = _tuple(space, iterable)
-    if space.is_frame(items):
+    if isinstance(items, Frame):
         return space.then(items, torch.Size)
     items = space.force(items)
     if any(space.type_of(item) is not int for item in items):

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from tracer.errors import Recapture, Unsupported
-from tracer.guards.gate import HOLE
+from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap import kinds
-from tracer.heap.heap import is_simple_key
 from tracer.heap.values import Obj, Value
+from tracer.machine.frame import Frame
+from tracer.rules.defining import method, rule
 from tracer.rules.python.cursors import cursor
 from tracer.rules.python.instances import allocate
 from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
-from tracer.space.rulebook import DECLINED, RECIPES, method, rule
+from tracer.space.folding import set_to_read
+from tracer.space.rulebook import DECLINED, RECIPES
 from tracer.space.space import Space
 
 _SETS = (set, frozenset)
@@ -33,40 +34,32 @@ def _contains(space: Space, members: Value, item: Value) -> Value:
 
 @keyed
 def _has(space: Space, members: Value, key: Value) -> bool:
-    source = space.source_of(members)
-    if (
-        source is not None
-        and members.data is None
-        and members.journal is None
-        and type(key) is not Obj
-        and is_simple_key(key)
-    ):
-        contains, constant = _membership_test(space, members), space.gate.constant
-        answer: bool = contains(source.real, key)
-        source.expect(f"{constant(contains)}({HOLE}, {constant(key)})", "is", str(answer))
-        return answer
+    is_unread = isinstance(members, Obj) and members.data is None and members.writes is None
+    if is_unread and members.source is not None and type(key) is not Obj and space.keys.is_simple(key):
+        space.note_read(members)
+        return bool(space.gate.probe(_membership_test(space, members), members.source, key))
     return key in space.contents(members)
 
 
 @method(_SETS, "__iter__")
 def _iterate(space: Space, members: Value) -> Value:
     data = space.contents(members)
-    if not isinstance(members, Obj) or members.known is None:
-        is_ordered_by_hashes = len(data) > 1 and not space.hard_keys.keys().isdisjoint(data)
+    if not isinstance(members, Obj) or members not in space.keys.set_orders:
+        is_ordered_by_hashes = len(data) > 1 and not space.keys.compared_in_python.keys().isdisjoint(data)
         if is_ordered_by_hashes and not space.frames[-1].scope.is_ours:
             raise Unsupported("a new set is iterated, in an order that the `__hash__` of its members decides")
         return cursor(space, type(data).__iter__, members)
-    if members.journal is not None:
+    if members.writes is not None:
         raise Unsupported("a changed set is iterated, in an order that depends on its history")
     iterator = cursor(space, type(data).__iter__, members)
-    iterator.data = iter(members.known)
+    iterator.data = iter(space.keys.set_orders[members])
     return iterator
 
 
 @method(set, "add")
 @keyed
 def _add(space: Space, members: Obj, key: Value) -> None:
-    if type(key) is not Obj and is_simple_key(key):
+    if type(key) is not Obj and space.keys.is_simple(key):
         space.add_item(members, "add", key)
     else:
         space.mutate(members, "add", key)
@@ -93,7 +86,7 @@ def _pop(space: Space, members: Obj) -> Value:
 
 
 method(set, "clear")(lambda space, members: space.mutate(members, "clear"))
-method(set, "copy")(lambda space, members: space.new(set, set(space.set_to_read(members))))
+method(set, "copy")(lambda space, members: space.new(set, set(set_to_read(space, members))))
 method(frozenset, "copy")(lambda space, members: space.call(frozenset, (members,)))
 
 
@@ -106,13 +99,13 @@ def _collect(space: Space, cls: type, iterable: Value) -> Value:
     """A new set or frozenset, which is laid out as C would lay it out."""
     iterable = space.force(iterable)
     if issubclass(space.type_of(iterable), _SETS):
-        return space.new(cls, cls(space.set_to_read(iterable)))
-    if space.type_of(iterable) is dict and not space.hard_keys:
+        return space.new(cls, cls(set_to_read(space, iterable)))
+    if space.type_of(iterable) is dict and not space.keys.compared_in_python:
         return space.new(cls, cls(space.contents(iterable)))
     items = drain(space, iterable)
     if items is not None:
         keys = [space.key(item) for item in items]
-        if not any(key in space.hard_keys for key in keys):
+        if not any(key in space.keys.compared_in_python for key in keys):
             return space.new(cls, cls(keys))
         iterable = tuple(keys)
     return space.call(_add_each, (cls, iterable))
@@ -136,7 +129,7 @@ def _frozenset(space: Space, iterable: Value = ()) -> Value:
 @rule(frozenset.__new__)
 def _new_frozenset(space: Space, cls: Value, iterable: Value = ()) -> Value:
     members = _collect(space, frozenset, iterable)
-    if space.is_frame(members):
+    if isinstance(members, Frame):
         return space.then(members, frozenset.__new__, cls)
     return allocate(space, cls, frozenset, members.data)
 
@@ -159,8 +152,8 @@ def _algebra_in_place(name: str) -> None:
         kind = space.type_of(others[0]) if len(others) == 1 else object
         if not issubclass(kind, _SETS) and not (kind is dict and name == "update"):
             return DECLINED
-        other = space.set_to_read(space.force(others[0]))
-        if any(key in space.hard_keys for key in (*other, *space.contents(members))):
+        other = set_to_read(space, space.force(others[0]))
+        if any(key in space.keys.compared_in_python for key in (*other, *space.contents(members))):
             return DECLINED
         operand = space.new(dict, dict.fromkeys(other)) if kind is dict else space.new(frozenset, frozenset(other))
         space.mutate(members, name, other, recorded=(operand,))
@@ -196,9 +189,9 @@ def _recipe(space: Space, value: Obj) -> tuple[Any, ...]:
         for seed in (members, tuple(members)):
             if str in hashed or list(type(members)(seed)) == list(members):
                 return _make_set, value.cls, space.pinned(seed)
-    elif len(members) < 2 or space.hard_keys.keys().isdisjoint(members):
+    elif len(members) < 2 or space.keys.compared_in_python.keys().isdisjoint(members):
         return _make_set, value.cls, tuple(members)
-    raise Recapture(value.born, Unsupported("a set whose order depends on its history is needed outside the graph"))
+    raise BreakEarlier(value.born, Unsupported("a set whose order depends on its history is needed outside the graph"))
 
 
 RECIPES[set] = RECIPES[frozenset] = _recipe

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Bound, Deferred, Obj, Sym, TensorValue, Value
+from tracer.heap.values import MISSING, Bound, Deferred, Obj, Reading, Sym, TensorValue, Value
 from tracer.lowering import steps
+from tracer.rules.defining import method, rule
+from tracer.rules.python import numbers
 from tracer.rules.python.conversions import checked
-from tracer.space.rulebook import DECLINED, RECIPES, method, rule
+from tracer.space.rulebook import DECLINED, RECIPES
 from tracer.space.space import Space
 
 
@@ -22,7 +24,11 @@ def _text(space: Space, function: Any, name: str, value: Value, *rest: Value) ->
     if kind in kinds.SCALARS:
         return space.native(function, value, *rest)
     if kind is Sym:
-        space.native(function, value.source.real, *rest)  # a bad format raises now
+        space.native(function, space.gate.example(value.source), *rest)  # a bad format raises now
+        return Deferred(space.step, function, (value, *rest), None)
+    if type(value) is Reading:
+        if any(rest):
+            space.native(function, space.type_of(value)(1), *rest)
         return Deferred(space.step, function, (value, *rest), None)
     if kind is Deferred and function is not repr and not any(rest):
         return value
@@ -71,14 +77,13 @@ def _default_repr(space: Space, value: Value) -> Value:
     source = space.source_of(value)
     if source is None and isinstance(value, (Obj, Bound)):
         return Deferred(space.step, slot, (value,), "Python reads the address of an object")
-    source = source or space.gate.constant_input(value)
-    return space.gate.derive(slot(source.real), f"{space.gate.constant(slot)}({space.gate.name(source)})")
+    return space.gate.derive(slot, source or value)
 
 
 @method(torch.Size, "__repr__")
 def _size_repr(space: Space, size: Obj) -> Value:
     sizes = tuple(map(space.force, space.contents(size)))
-    return Deferred(space.step, _format_size, sizes, None) if Sym in map(type, sizes) else DECLINED
+    return Deferred(space.step, _format_size, sizes, None) if numbers.are_variable_numbers(sizes) else DECLINED
 
 
 def _format_size(*sizes: int) -> str:
@@ -105,7 +110,7 @@ def _join(space: Space, separator: Value, parts: Value) -> Value:
     if space.type_of(parts) not in (list, tuple):
         return (
             space.then(space.then(space.call(iter, (parts,)), list), str.join, separator)
-            if space.lookup(space.type_of(parts), "__iter__") is not MISSING
+            if space.classes.lookup(space.type_of(parts), "__iter__") is not MISSING
             else DECLINED
         )
     items = space.contents(space.force(parts))
@@ -116,13 +121,16 @@ def _join(space: Space, separator: Value, parts: Value) -> Value:
 def _percent(space: Space, template: Value, values: Value) -> Value:
     values = space.force(values)
     parts = tuple(map(space.force, values if type(values) is tuple else (values,)))
+    kinds_given = {*map(type, parts)}
     if (
         type(template) is not str
-        or Sym not in map(type, parts)
-        or not all(type(each) in (Sym, *kinds.SCALARS) for each in parts)
+        or kinds_given <= kinds.SCALARS
+        or not kinds_given <= kinds.SCALARS | numbers.VARIABLES
     ):
         return DECLINED
-    space.native(_format_parts, template, *(each.source.real if type(each) is Sym else each for each in parts))
+    space.native(
+        _format_parts, template, *[each if type(each) in kinds.SCALARS else space.type_of(each)(1) for each in parts]
+    )
     return Deferred(space.step, _format_parts, (template, *parts), None)
 
 
@@ -131,7 +139,7 @@ def _format_parts(template: str, *parts: Any) -> str:
 
 
 def _recipe(space: Space, text: Deferred) -> tuple[Any, ...]:
-    if TensorValue in map(type, text.args) and space.graph.last_write > text.born:
+    if TensorValue in map(type, text.args) and space.graph.writes.last_step > text.born:
         space.concrete(text)  # breaks where it was made, since the tensor may have changed since
     return (text.function, *text.args)
 

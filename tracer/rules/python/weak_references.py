@@ -7,10 +7,9 @@ from typing import Any
 
 from polyfills.registry import untraceable
 from tracer.errors import Unsupported
-from tracer.guards.gate import HOLE
 from tracer.heap.values import Obj, Value
-from tracer.space import rulebook
-from tracer.space.rulebook import RECIPES, method, rule
+from tracer.rules.defining import method, rule, traced
+from tracer.space.rulebook import RECIPES
 from tracer.space.space import Space
 
 
@@ -27,9 +26,7 @@ def _new_weak_reference(space: Space, target: Value, callback: Value = None) -> 
 def _dereference(space: Space, reference: Obj) -> Value:
     if reference.data is None:
         assert reference.source is not None
-        call = weakref.ref.__call__
-        step = f"{space.gate.constant(call)}({HOLE})"
-        reference.data = (space.gate.child(reference.source, call(reference.source.real), step),)
+        reference.data = (space.gate.load(reference.source, weakref.ref.__call__),)
     return reference.data[0]
 
 
@@ -45,6 +42,6 @@ def _referents_are_equal(reference: Any, other: Any) -> Any:
     return reference is other if first is None or second is None else first == second
 
 
-rule(weakref.ref.__hash__)(rulebook.traced(_hash_referent))
-rule(weakref.ref.__eq__)(rulebook.traced(_referents_are_equal))
+rule(weakref.ref.__hash__)(traced(_hash_referent))
+rule(weakref.ref.__eq__)(traced(_referents_are_equal))
 RECIPES[weakref.ref] = lambda _, made: (weakref.ref, *made.data)

@@ -12,19 +12,27 @@ from optree.registry import _NODETYPE_REGISTRY
 
 from polyfills.optree_c import layout
 from polyfills.skeletons import BUILT_IN_NODES, Hole
-from tracer.heap.values import MISSING, Value
+from tracer.heap.values import MISSING, Obj, Value
 from tracer.rules.ambient.probes import probe
+from tracer.rules.defining import function_rule, rule
 from tracer.rules.pytrees.skeletons import TreeFolder, fold_on_structure
 from tracer.rules.pytrees.specs import real_spec
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED, function_rule, rule
-from tracer.space.space import Space
+from tracer.space.rulebook import DECLINED
+from tracer.space.space import RuleState, Space
 
 _unflatten, _flatten_up_to = (vars(PyTreeSpec)[name].__func__ for name in ("unflatten", "flatten_up_to"))
 
 
+class _Engine(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.dict_orders: dict[str, bool] = {}  # those that the capture has set, by namespace
+        self.tuple_classes: dict[Obj, set[type] | None] = {}  # in each spec, or None if it has a custom node
+
+
 def _folder(space: Space, none_is_leaf: bool, namespace: str, opens_custom: bool = True) -> TreeFolder:
-    registry = space.force(space.gate.constant_input(_NODETYPE_REGISTRY, "optree's registry"))
+    registry = space.as_object(space.gate.constant_input(_NODETYPE_REGISTRY, "optree's registry"))
 
     def is_node(cls: type) -> bool:
         if cls in BUILT_IN_NODES or cls is types.NoneType:
@@ -48,7 +56,7 @@ def _fold_flatten(
     namespace: Value = "",
 ) -> Value:
     options = [space.force(each) for each in (leaf_predicate, none_is_leaf, namespace)]
-    if [*map(type, options)] != [types.NoneType, bool, str] or space.notes.get(_C.set_dict_insertion_ordered):
+    if [*map(type, options)] != [types.NoneType, bool, str] or space.state(_Engine).dict_orders:
         return DECLINED
 
     def run() -> Value:
@@ -79,18 +87,18 @@ def _fold_is_leaf(
 def _built_in_spec(space: Space, spec: Value) -> tuple[PyTreeSpec, set[type]]:
     """The real spec, if it has no custom node, and its namedtuple and structseq classes."""
     spec = space.force(spec)
-    if space.type_of(spec) is not PyTreeSpec:
+    if type(spec) is not Obj or spec.cls is not PyTreeSpec:
         raise NotStatic
     real = real_spec(Folder(space), spec)
-    key = (_built_in_spec, spec)
-    if key not in space.notes:
+    known = space.state(_Engine).tuple_classes
+    if spec not in known:
         nodes = layout.state_of(real)[0]
         has_custom = any(node[layout.KIND] == layout.CUSTOM for node in nodes)
         classes = {n[layout.METADATA] for n in nodes if n[layout.KIND] in (layout.NAMEDTUPLE, layout.STRUCTSEQUENCE)}
-        space.notes[key] = None if has_custom else classes
-    if space.notes[key] is None:
+        known[spec] = None if has_custom else classes
+    if (found := known[spec]) is None:
         raise NotStatic
-    return real, space.notes[key]
+    return real, found
 
 
 @rule(_flatten_up_to)
@@ -111,7 +119,7 @@ def _fold_unflatten(space: Space, spec: Value, leaves: Value) -> Value:
         for cls in classes:
             folder.check_constructor(cls)
         if space.type_of(leaves) not in (list, tuple):
-            if space.lookup(space.type_of(leaves), "__iter__") is MISSING:
+            if space.classes.lookup(space.type_of(leaves), "__iter__") is MISSING:
                 raise NotStatic
             return space.then(space.call(_take, (leaves, real.num_leaves + 1)), _unflatten, spec)
         items = space.contents(space.force(leaves))
@@ -133,7 +141,7 @@ def _take(iterable: Iterable[Any], limit: int) -> list[Any]:
 @rule(_C.is_dict_insertion_ordered)
 def _is_insertion_ordered(space: Space, namespace: Value = "", inherit_global_namespace: Value = True) -> Value:
     namespace, inherits = space.real_object((namespace, inherit_global_namespace))
-    changed = space.notes.get(_C.set_dict_insertion_ordered, {})
+    changed = space.state(_Engine).dict_orders
     names = dict.fromkeys((namespace, "") if inherits else (namespace,))
     return any(
         changed[name] if name in changed else space.force(probe(space, _C.is_dict_insertion_ordered, (name, False), {}))
@@ -144,11 +152,17 @@ def _is_insertion_ordered(space: Space, namespace: Value = "", inherit_global_na
 @rule(_C.set_dict_insertion_ordered)
 def _set_insertion_ordered(space: Space, mode: Value, namespace: Value = "") -> None:
     mode, namespace = space.real_object((mode, namespace))
-    space.add_effect(_C.set_dict_insertion_ordered, mode, namespace)
-    space.notes.setdefault(_C.set_dict_insertion_ordered, {})[namespace] = bool(mode)
+    space.journal.add_effect(_C.set_dict_insertion_ordered, mode, namespace)
+    space.state(_Engine).dict_orders[namespace] = bool(mode)
+
+
+class Deviation(RuleState):
+    """Whether the capture has done what plain Python would refuse to, so that plain Python cannot stand in for it."""
+
+    has_happened = False
 
 
 @function_rule("polyfills.treespecs", "unflatten_in_either_order")
 def _note_swapped_arguments(space: Space, function: Value, *args: Value) -> Value:
-    space.deviates = True
+    space.state(Deviation).has_happened = True
     return DECLINED

@@ -10,9 +10,10 @@ import torch.utils._pytree as engine
 
 from polyfills.skeletons import BUILT_IN_NODES, Hole
 from tracer.heap.values import MISSING, Value
+from tracer.rules.defining import function_rule
 from tracer.rules.pytrees.skeletons import TreeFolder, fold_on_structure
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED, function_rule
+from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
 _FIELDS = [field.name for field in dataclasses.fields(engine.TreeSpec)]
@@ -25,7 +26,7 @@ class _EngineFolder(TreeFolder):
     def __init__(self, space: Space, opens_custom: bool = True) -> None:
         super().__init__(space, self._opens)
         self._opens_custom = opens_custom
-        self._registry = space.force(space.gate.constant_input(engine.SUPPORTED_NODES, "torch's pytree registry"))
+        self._registry = space.as_object(space.gate.constant_input(engine.SUPPORTED_NODES, "torch's pytree registry"))
         self.remember(engine._LEAF_SPEC, space.pinned(engine._LEAF_SPEC))
 
     def _opens(self, cls: Any) -> bool:
@@ -35,8 +36,9 @@ class _EngineFolder(TreeFolder):
             return False
         is_built_in = key is not cls or cls in BUILT_IN_NODES or engine.is_structseq_class(cls)
         if is_built_in:
-            self.space.expect_identity(entry)
-            is_built_in = all(each is None or each.__module__ in _TORCHS_MODULES for each in entry.real[1:])
+            source = self.space.source_of(entry)
+            functions = self.space.gate.pin(source)[1:] if source else [type(self)]
+            is_built_in = all(each is None or each.__module__ in _TORCHS_MODULES for each in functions)
         if not is_built_in and self._opens_custom:
             raise NotStatic
         return is_built_in

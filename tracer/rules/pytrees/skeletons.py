@@ -68,16 +68,19 @@ class TreeFolder(Folder):
             if cls.n_fields != cls.n_sequence_fields:
                 raise NotStatic
             return
-        new = space.force(space.lookup(cls, "__new__"))
+        new = space.force(space.classes.lookup(cls, "__new__"))
         function = space.source_of(space.member(new, "__func__")) if space.type_of(new) is staticmethod else None
-        is_generated = function is not None and function.real.__globals__.get("_tuple_new") is tuple.__new__
+        is_generated = function is not None and space.gate.recognize(function, _is_generated_constructor)
         is_plain = (
-            space.lookup(cls, "__init__") is object.__init__
-            and space.lookup(type(cls), "__call__") is vars(type)["__call__"]
+            space.classes.lookup(cls, "__init__") is object.__init__
+            and space.classes.lookup(type(cls), "__call__") is vars(type)["__call__"]
         )
         if not is_generated or not is_plain:
             raise NotStatic
-        space.real_object(function)
+
+
+def _is_generated_constructor(function: Any) -> bool:
+    return getattr(function, "__globals__", {}).get("_tuple_new") is tuple.__new__
 
 
 def fold_on_structure(space: Space, original: Any, run: Callable[[], Value]) -> Value:
@@ -86,7 +89,7 @@ def fold_on_structure(space: Space, original: Any, run: Callable[[], Value]) -> 
         return DECLINED
     try:
         result = run()
-    except (NotStatic, skeletons.NotStatic, Raised, Unsupported):
+    except (NotStatic, Raised, Unsupported):
         return DECLINED
-    space.folded[original] = None
+    space.polyfills.note_folded(original)
     return result

@@ -12,41 +12,50 @@ from optree import PyTreeSpec
 
 from polyfills.optree_c import layout
 from polyfills.optree_c.guarding import SameSpec, holds_only_constants
-from tracer.guards.gate import HOLE
 from tracer.heap import kinds
+from tracer.heap.heap import Heap
 from tracer.heap.values import Obj, Value
+from tracer.rules.defining import rule
 from tracer.space import folding
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED, RECIPES, rule
-from tracer.space.space import Space
+from tracer.space.rulebook import DECLINED, RECIPES
+from tracer.space.space import RuleState, Space
 
 
-def _data(space: Any, spec: Obj) -> Any:
+class _Specs(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.states: dict[Obj, Value] = {}  # of those that are held as real specs
+
+
+def _data(heap: Heap, spec: Obj) -> Any:
     if spec.data is None:
-        source = spec.source
+        source, gate = spec.source, heap.gate
         assert source is not None
-        state = source.real.__getstate__()
-        if holds_only_constants(state, kinds.ATOMS):
-            source.expect(f"{space.gate.constant(SameSpec(source.real))}({HOLE})")
-            spec.data = source.real
+        example = gate.example(source)
+        if holds_only_constants(example.__getstate__(), kinds.ATOMS):
+            gate.probe(SameSpec(example), source)
+            spec.data = example
         else:
-            spec.data = space.force(space.gate.child(source, state, f"{HOLE}.__getstate__()"))
+            spec.data = heap.force(gate.load(source, _state_of))
     return spec.data
+
+
+def _state_of(spec: PyTreeSpec) -> object:
+    return spec.__getstate__()
 
 
 def real_spec(folder: Folder, spec: Obj) -> PyTreeSpec:
     data = _data(folder.heap, spec)
-    if type(data) is not PyTreeSpec:
-        # A state is judged once. Its `known` is the real spec, or empty if there can be none.
-        if spec.known is None:
-            spec.known = {}
-            state = folder.to_real(data) if spec.source is None else None
-            if state is not None and holds_only_constants(state, kinds.ATOMS):
-                spec.known[PyTreeSpec] = layout.build_spec(state)
-        if not spec.known:
-            raise NotStatic
-        data = spec.known[PyTreeSpec]
-    return data  # type: ignore[no-any-return]
+    if type(data) is PyTreeSpec:
+        return data
+    if spec.members is None:  # a state is judged once
+        spec.members = {}
+        state = folder.to_real(data) if spec.source is None else None
+        if state is not None and holds_only_constants(state, kinds.ATOMS):
+            spec.data = real = layout.build_spec(state)
+            return real
+    raise NotStatic
 
 
 folding.TO_REAL[PyTreeSpec] = real_spec
@@ -56,15 +65,15 @@ folding.FROM_REAL[PyTreeSpec] = lambda folder, real: folder.heap.new(PyTreeSpec,
 @rule(vars(PyTreeSpec)["__getstate__"].__func__)
 def _get_state(space: Space, spec: Value) -> Value:
     spec = space.force(spec)
-    if space.type_of(spec) is not PyTreeSpec:
+    if type(spec) is not Obj or spec.cls is not PyTreeSpec:
         return DECLINED
     data = _data(space, spec)
     if type(data) is not PyTreeSpec:
         return data
-    key = (PyTreeSpec, spec)
-    if key not in space.notes:
-        space.notes[key] = Folder(space).from_real(data.__getstate__())
-    return space.notes[key]
+    states = space.state(_Specs).states
+    if spec not in states:
+        states[spec] = Folder(space).from_real(data.__getstate__())
+    return states[spec]
 
 
 @rule(layout.build_spec)
@@ -80,32 +89,26 @@ def _new_spec(space: Space, cls: Value) -> Value:
 @rule(vars(PyTreeSpec)["__setstate__"].__func__)
 def _set_state(space: Space, spec: Value, state: Value) -> Value:
     """What `copy` does to a blank spec."""
-    spec = space.force(spec)
+    spec = space.as_object(spec)
     if spec.source is not None or spec.data != ():
         return DECLINED
     space.fold(layout.build_spec, (state,), {})  # for its errors
-    spec.data = space.force(state)
+    spec.data, spec.members = space.force(state), None
     return None
 
 
 @rule(layout.is_rebuildable)
 def _is_rebuildable(space: Space, spec: Value) -> bool:
-    spec, gate = space.force(spec), space.gate
+    spec = space.as_object(spec)
     data = _data(space, spec)
-    if spec.source is None and type(data) is not PyTreeSpec:
-        return True
-    real = data if spec.source is None else spec.source.real
-    if all(node[layout.KIND] != layout.CUSTOM for node in real.__getstate__()[0]):
-        return True
-    answer = layout.is_rebuildable(real)
-    name = gate.constant(real) if spec.source is None else gate.name(spec.source)
-    gate.expect(f"{gate.constant(layout.is_rebuildable)}({name})", "is", str(answer))
-    return answer
+    if type(data) is not PyTreeSpec:
+        return spec.source is None or space.gate.probe(layout.is_rebuildable, spec.source)
+    has_custom_nodes = any(node[layout.KIND] == layout.CUSTOM for node in data.__getstate__()[0])
+    return not has_custom_nodes or space.gate.probe(layout.is_rebuildable, spec.source or data)
 
 
 def _recipe(space: Space, spec: Obj) -> tuple[Any, ...]:
-    real = spec.data if type(spec.data) is PyTreeSpec else (spec.known or {}).get(PyTreeSpec)
-    return (layout.build_spec, spec.data) if real is None else (_itself, space.pinned(real))
+    return (_itself, space.pinned(spec.data)) if type(spec.data) is PyTreeSpec else (layout.build_spec, spec.data)
 
 
 def _itself(spec: PyTreeSpec) -> PyTreeSpec:

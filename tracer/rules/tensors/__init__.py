@@ -2,6 +2,7 @@
 
 from tracer.rules.tensors import (  # noqa: F401
     autograd,
+    branching,
     constructors,
     control_flow,
     controls,
@@ -9,10 +10,9 @@ from tracer.rules.tensors import (  # noqa: F401
     fields,
     grouping,
     hooks,
-    indexing,
     modules,
     operations,
+    readings,
     state,
     transforms,
-    validation,
 )

@@ -1,13 +1,14 @@
 """`autograd.Function`.
 
-Its `backward` may change anything, so it stays real Python, attached to the graph's tensors. Only for a
-backend that fuses the backward pass is a pure one traced.
+Its `backward` may change anything, so it stays real Python, attached to the graph's tensors. For a backend that
+fuses the backward pass, a pure one is traced.
 """
 
 from __future__ import annotations
 
 import contextvars
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -16,27 +17,33 @@ from torch.autograd.function import FunctionCtx
 
 from polyfills.registry import untraceable
 from tracer.errors import Unsupported
-from tracer.guards.gate import Input
-from tracer.heap.values import MISSING, TensorValue, Value
+from tracer.graph.behaviour import Behaviour
+from tracer.graph.checks import refuse_tracing
+from tracer.heap.values import MISSING, Obj, Opaque, Reading, TensorValue, Value
+from tracer.rules.defining import function_rule, indivisible, intrinsic, rule, traced_instead
 from tracer.rules.tensors.subgraphs import subgraph
-from tracer.space.rulebook import function_rule, indivisible, intrinsic, rule
-from tracer.space.space import Space
+from tracer.space.rulebook import Outcome
+from tracer.space.space import RuleState, Space
 
 
-def _apply_function(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+class Applied(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.steps: dict[TensorValue, int] = {}  # at which the function that made each tensor was applied
+
+
+@rule(vars(torch._C._FunctionBase)["apply"])
+def _apply_function(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     if kwargs or space.graph.modes.wraps_tensors or torch.autograd.forward_ad._current_level >= 0:
         raise Unsupported("an autograd.Function is applied with keywords or inside a transform")
-    return space.call(_apply, (cls, args))
+    return space.call(_apply, (cls, args, space.step))
 
 
-function_rule("torch.autograd.function", "Function.apply")(
-    lambda space, _, /, *args, **kwargs: _apply_function(space, *args, **kwargs)
-)
-rule(vars(torch._C._FunctionBase)["apply"])(_apply_function)
+function_rule("torch.autograd.function", "Function.apply")(traced_instead(vars(torch._C._FunctionBase)["apply"]))
 
 
 @indivisible
-def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
+def _apply(cls: Any, args: tuple[Any, ...], started: int) -> Any:
     ctx: Any = FunctionCtx()
     ctx.needs_input_grad = tuple([isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args])
     is_recorded = torch.is_grad_enabled() and True in ctx.needs_input_grad
@@ -59,11 +66,11 @@ def _apply(cls: Any, args: tuple[Any, ...]) -> Any:
         saved, constant = state.pop("to_save", ()), state.pop("non_differentiable", ())
         materialize = state.pop("materialize_grads", True)
         traced = None
-        if _must_trace_backward():
+        if _may_trace_backward(cls):
             ctx.saved_tensors, saved = saved, ()
-            traced = _trace_backward(cls, ctx, args, outputs, materialize)
+            traced = _trace_backward(cls, ctx, args, outputs, materialize, started)
         del ctx.needs_input_grad
-        _attach(cls, state, args, outputs, saved, constant, materialize, traced)
+        _attach(cls, state, args, outputs, saved, constant, materialize, traced, started)
     return outputs if isinstance(result, tuple) else outputs[0]
 
 
@@ -80,24 +87,33 @@ def _alias(space: Space, tensor: Value) -> Value:
     tensor, graph = space.force(tensor), space.graph
     if type(tensor) is not TensorValue:
         raise Unsupported("an autograd.Function returns a tensor subclass")
-    alias = graph.new_tensor(graph.node(tensor), graph.fakes.with_grad(tensor.meta, False), tensor)
-    graph.metas[alias.node] = tensor.meta
+    alias = graph.new_tensor(graph.node(tensor), tensor.meta)
+    alias.meta, alias.base = graph.metas.with_grad(tensor.meta, False), tensor.base or tensor
     return alias
 
 
 @intrinsic
-def _must_trace_backward(space: Space) -> bool:
-    return space.graph.backend_traces or space.graph.region is not space.graph.main
+def _may_trace_backward(space: Space, cls: Value) -> bool:
+    """A subgraph has no other way. Elsewhere, if it cannot be traced, the capture begins again and leaves it."""
+    graph, cls = space.graph, space.force(cls)
+    if graph.region is not graph.main:
+        return True
+    if not graph.fuses or cls in space.lessons.failed_speculations or space.speculation is not None:
+        return False
+    space.speculation = cls
+    return True
 
 
-def _trace_backward(cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[Any, ...], materialize: bool) -> Any:
+def _trace_backward(
+    cls: Any, ctx: Any, args: tuple[object, ...], outputs: tuple[object, ...], materialize: bool, started: int
+) -> tuple[object, tuple[bool, ...]]:
     if not materialize:
         untraceable("a fused backward pass always materializes gradients")
 
-    def backward(*grads: Any) -> tuple[Any, ...]:
-        _watch_reads()
+    def backward(*grads: object) -> tuple[object, ...]:
+        _open_scope()
         results = cls.backward(ctx, *grads)
-        _check_reads()
+        _check_scope(cls, started)
         results = results if isinstance(results, tuple) else (results,)
         if len(results) < len(args):
             untraceable("`backward` returns too few gradients")
@@ -106,34 +122,52 @@ def _trace_backward(cls: Any, ctx: Any, args: tuple[Any, ...], outputs: tuple[An
     with torch.no_grad():
         grads = [each if isinstance(each, torch.Tensor) else None for each in outputs]
         region, results, _ = subgraph(backward, tuple(grads), False)
+    _end_speculation(cls, region)
     return region, tuple([each is not None for each in results])
 
 
 @intrinsic
-def _watch_reads(space: Space) -> None:
-    space.reads = []
+def _open_scope(space: Space) -> None:
+    space.open_scope()
 
 
 @intrinsic
-def _check_reads(space: Space) -> None:
+def _end_speculation(space: Space, cls: Value, region: Obj) -> None:
+    if region.data.unfused or region.data.behaviour.is_random:
+        raise Unsupported("`backward` draws random numbers, or has an operation that cannot be fused")
+    if space.speculation is space.force(cls):
+        space.speculation = None
+
+
+@intrinsic
+def _check_scope(space: Space, cls: Value, started: int) -> None:
     """A traced `backward` must not depend on data that can change before it runs."""
-    reads, space.reads = space.reads or [], None
-    for owner, key in reads:
-        if owner.source is None or (type(key) is str and key.startswith("__")):
-            continue
-        if type(key) is not str:
-            if issubclass(owner.cls, (list, dict, set)) and not owner.source.is_constant:
-                raise Unsupported(f"`backward` reads a {owner.cls.__name__}, which could change before it runs")
-            continue
-        is_torchs = owner.source.is_constant and str(owner.source.path).startswith("vars(torch")
-        found = space.get_key(owner, key) if issubclass(owner.cls, dict) else space.member(owner, key)
-        is_data = found is not MISSING and not callable(found.real if type(found) is Input else found)
-        is_torchs |= key == "cell_contents" and space.type_of(found) in (str, torch.dtype)  # as in `custom_bwd`
-        if is_data and not is_torchs and not issubclass(space.type_of(found), type(torch)):
+    scope = space.close_scope()
+    if space.gate.probes > scope.first_probe:
+        raise Unsupported("`backward` reads the state of the process, which could change before it runs")
+    for owner, key in scope.reads:
+        if owner.born < started and _is_data(space, owner, key):
+            what = f"`{key}`" if type(key) is str else f"a {owner.cls.__name__}"
             raise Unsupported(
-                f"`backward` reads `{key}`, which could change between forward and backward",
-                'Store it on `ctx` in `forward`, or compile with fullgraph=False or backend="eager".',
+                f"`backward` reads {what}, which could change between forward and backward",
+                "Store it on `ctx` in `forward`, or compile with fullgraph=False.",
             )
+
+
+def _is_data(space: Space, owner: Obj, key: Value) -> bool:
+    """As opposed to the definitions that code is made of, which no program changes in the middle of a step."""
+    if type(key) is not str:
+        is_registry = owner.source is not None and owner.source.is_constant
+        return not is_registry and not issubclass(owner.cls, (tuple, frozenset))
+    is_mapping = issubclass(owner.cls, dict)
+    module = space.gate.example(owner.source).get("__name__") if is_mapping and owner.source else None
+    if key.startswith("__") or str(module).partition(".")[0] == "torch":
+        return False
+    found = space.get_key(owner, key) if is_mapping else space.member(owner, key)
+    cls = space.type_of(found)
+    is_setting_of_decorator = key == "cell_contents" and cls in (str, torch.dtype)  # as in `custom_bwd`
+    is_definition = issubclass(cls, (types.ModuleType, staticmethod)) or "__call__" in dir(cls)
+    return found is not MISSING and not is_definition and not is_setting_of_decorator
 
 
 _precomputed: contextvars.ContextVar[Any] = contextvars.ContextVar("precomputed")
@@ -160,6 +194,8 @@ def _attacher(
 
     def attach_backward(args: Any, outputs: Any, saved: Any) -> tuple[Any, ...]:
         made: list[Any] = []
+        if gives_ctx:
+            refuse_tracing()
         token = _precomputed.set((tuple(outputs), saved, made))
         try:
             return (*function.apply(*args), *(made if gives_ctx else ()))
@@ -193,7 +229,8 @@ def _attach(
     saved: Value,
     constant: Value,
     materialize: Value,
-    traced: Value,
+    traced: tuple[Obj, tuple[bool, ...]] | None,
+    started: int,
 ) -> None:
     graph, cls = space.graph, space.force(cls)
     args, outputs, saved, constant = (
@@ -201,7 +238,6 @@ def _attach(
     )
     if any(issubclass(space.type_of(each), torch.Tensor) and type(each) is not TensorValue for each in args + outputs):
         raise Unsupported("an autograd.Function is given a tensor subclass")
-    started = next(frame.born or 0 for frame in reversed(space.frames) if frame.program.code.co_name == "_apply")
     tensors = [each for each in outputs if type(each) is TensorValue]
     if any(each.born < started for each in tensors) or len(set(tensors)) < len(tensors):
         raise Unsupported("an autograd.Function returns a tensor twice, or one that it did not make")
@@ -209,29 +245,41 @@ def _attach(
     def nodes(values: list[Value]) -> tuple[Any, ...]:
         return tuple(graph.node(each) if type(each) is TensorValue else None for each in values)
 
+    differentiable = [each for each in args if type(each) is TensorValue and each.meta.requires_grad]
     if traced is None:
-        space.check_barrier(None)
-        graph.require_autograd(next(each for each in args if type(each) is TensorValue), "a `backward` in Python")
+        space.journal.check_barrier(None)
         backward, saved_nodes = lambda ctx, *grads: cls.backward(ctx, *grads), nodes(saved)
+        graph.notes.watched.update(nodes([*differentiable]))  # each may get no gradient
     else:
         region, has_grad = traced
         saved_nodes = tuple(region.data.lifted)
-        backward = _traced_backward(region.data.module(), [type(each) is TensorValue for each in outputs], has_grad)
+        module = region.data.module()
+        backward = _traced_backward(module, [type(each) is TensorValue for each in outputs], has_grad)
+        differentiable = [each for each, gets in zip(args, has_grad, strict=True) if gets and each in differentiable]
     positions = [position for position, each in enumerate(outputs) if any(each is c for c in constant)]
     attach = _attacher(cls.__name__, backward, positions, space.concrete(materialize), traced is None)
-    node = graph.emit("call_function", attach, (nodes(args), nodes(outputs), saved_nodes), None, cls.__name__.lower())
+    if traced is not None:
+        attach.made_from = ((positions, traced[1], [each is None for each in nodes(args)]), module)  # type: ignore[attr-defined]
+    given = (nodes(args), nodes(outputs), saved_nodes)
+    kept = [node for node in saved_nodes if node in graph.notes.metas]
+    operands = [*nodes([*differentiable]), *kept, *filter(None, given[0] + given[1])]
+    behaviour = Behaviour(cls.__name__.lower())
+    behaviour.saves = frozenset(range(len(differentiable), len(differentiable) + len(kept)))
+    node = graph.emit("call_function", attach, given, None, behaviour, operands)
     for position, tensor in enumerate(outputs):
         if type(tensor) is TensorValue:
-            is_differentiable = position not in positions and (
-                tensor.meta.dtype.is_floating_point or tensor.meta.dtype.is_complex
-            )
-            tensor.node = graph.region.call(operator.getitem, node, position)
-            space.notes["grad_fn", tensor] = started
-            tensor.meta = graph.metas[tensor.node] = graph.fakes.with_grad(tensor.meta, is_differentiable)
-    if traced is None and space.length(state):
-        ctx = TensorValue(FunctionCtx, space.step)  # not a tensor, but it leaves the graph as one does
-        ctx.node = graph.region.call(operator.getitem, node, len(outputs))
-        space.add_effect(_fill_context, ctx, state)
+            dtype = tensor.meta.dtype
+            has_history = position not in positions and (dtype.is_floating_point or dtype.is_complex)
+            before, meta = tensor.node, graph.metas.with_grad(tensor.meta, has_history)
+            graph.bind_result(tensor, node, position, meta)
+            graph.notes.bases[tensor.node] = graph.notes.bases.get(before, before)
+            behaviour.flows += (tuple(range(len(differentiable) * has_history)),)
+            space.state(Applied).steps[tensor] = started
+    if traced is None:
+        graph.keep_unfused(node, "its `backward` must run as Python")
+        if space.length(state):
+            ctx = Reading(Opaque, space.step, graph.region.call(operator.getitem, node, len(outputs)))
+            space.journal.add_effect(_fill_context, ctx, state)
 
 
 def _fill_context(ctx: Any, state: dict[str, Any]) -> None:

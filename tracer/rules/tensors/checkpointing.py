@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import torch
@@ -10,8 +9,8 @@ import torch.utils._pytree as pytree
 
 from polyfills.registry import untraceable
 from tracer.heap.values import Value
-from tracer.rules.tensors.subgraphs import enter_subgraph, shared_inputs, tensors_among
-from tracer.space.rulebook import indivisible, intrinsic
+from tracer.rules.defining import indivisible, intrinsic
+from tracer.rules.tensors.subgraphs import enter_subgraph, region_flows, shared_inputs, tensors_among
 from tracer.space.space import Space
 
 _CHECKPOINT_OPTIONS = ("context_fn", "determinism_check", "debug", "early_stop", "respect_saved_tensors_hooks")
@@ -39,15 +38,13 @@ def checkpoint(
 @intrinsic
 def _leave_checkpoint(space: Space, leaves: Value, preserve_rng_state: Value) -> None:
     graph = space.graph
-    made = list({t: None for t in tensors_among(space, leaves) if t.born >= space.barrier})
+    made = list({t: None for t in tensors_among(space, leaves) if t.born >= space.journal.barrier})
     region = graph.leave_region(tuple(map(graph.node, made)))
     (module,), lifted = shared_inputs(space, (region,), ("checkpointed",))
     options = {"use_reentrant": False, "preserve_rng_state": space.concrete(preserve_rng_state)}
     from torch.utils.checkpoint import checkpoint as recompute
 
-    target = torch.ops.higher_order.tag_activation_checkpoint if graph.backend_traces else recompute
-    node = graph.emit("call_function", target, (module, *lifted), options, "checkpoint")
+    node = graph.emit_higher_order(recompute, "checkpoint", (module, *lifted), options, (region,), lifted)
+    graph.notes.ops[node].behaviour.flows = region_flows(graph, region, lifted)
     for position, tensor in enumerate(made):
-        tensor.node = graph.region.call(operator.getitem, node, position)
-        graph.metas[tensor.node] = tensor.meta
-        graph.note_view(tensor)
+        graph.bind_result(tensor, node, position, tensor.meta)

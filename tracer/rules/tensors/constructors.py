@@ -9,9 +9,11 @@ import numpy
 import torch
 
 from tracer.heap import kinds
-from tracer.heap.values import Sym, TensorValue, Value
-from tracer.rules.tensors.operations import record
-from tracer.space.rulebook import DECLINED, rule
+from tracer.heap.values import TensorValue, Value
+from tracer.rules.defining import rule
+from tracer.rules.python import numbers
+from tracer.rules.tensors.recording import record
+from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
 
@@ -21,9 +23,9 @@ def _from_data(function: Any, space: Space, /, *args: Value, **kwargs: Value) ->
         return DECLINED
     items = [*map(space.force, space.contents(data))] if issubclass(space.type_of(data), (list, tuple)) else []
     if kwargs.keys() <= {"dtype", "device"}:
-        if type(data) is Sym and space.type_of(data) is int:
+        if type(data) in numbers.VARIABLES and space.type_of(data) in (int, bool):
             return space.call(torch.full, ((), data), kwargs)
-        if Sym in map(type, items) and {*map(space.type_of, items)} in ({int}, {float}):
+        if numbers.are_variable_numbers(items) and {*map(space.type_of, items)} in ({int}, {float}):
             return space.call(_stacked, items, kwargs)
     return _from_numpy_scalars(function, space, data, kwargs)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +11,9 @@ from torch import fx
 
 from polyfills.registry import untraceable
 from tracer.errors import InvalidControlFlow, Unsupported
-from tracer.graph.fakes import Meta
 from tracer.heap.values import TensorValue, Value
+from tracer.rules.defining import function_rule, indivisible, intrinsic, traced_instead
 from tracer.rules.tensors.subgraphs import shared_inputs, subgraph, tensors_among
-from tracer.space.rulebook import function_rule, indivisible, intrinsic
 from tracer.space.space import Space
 
 
@@ -24,25 +22,24 @@ def _distinct(space: Space, nodes: Sequence[fx.Node]) -> tuple[fx.Node, ...]:
     graph = space.graph
     result: dict[fx.Node, None] = {}
     for node in nodes:
-        copy = graph.region.call(torch.clone, node) if node in result else node
-        if node in graph.metas:
-            graph.metas[copy] = graph.metas[node]
+        copy = graph.emit_clone(node) if node in result else node
         result[copy] = None
     return tuple(result)
 
 
-def _results(space: Space, node: fx.Node, leaves: Value, inputs: Sequence[fx.Node]) -> Value:
-    """`leaves`, with each tensor replaced by an output of `node`."""
+def _results(space: Space, node: fx.Node, leaves: Value) -> Value:
+    """`leaves`, with each tensor replaced by a result of `node`."""
     graph = space.graph
-    tracks_grad = torch.is_grad_enabled() and any(graph.metas[n].requires_grad for n in inputs if n in graph.metas)
+    op = graph.notes.ops[node]
+    sources = [position for position, each in enumerate(op.operands) if graph.notes.metas[each].requires_grad]
     results: list[Value] = []
-    count = 0
     for leaf in map(space.force, space.contents(leaves)):
         if type(leaf) is TensorValue:
-            meta: Meta = graph.meta(leaf)
-            meta = graph.fakes.with_grad(meta, tracks_grad and meta.dtype.is_floating_point)
-            leaf = graph.new_tensor(graph.region.call(operator.getitem, node, count), meta)
-            count += 1
+            meta = graph.meta(leaf)
+            has_history = bool(sources) and torch.is_grad_enabled() and meta.dtype.is_floating_point
+            leaf = TensorValue(torch.Tensor, space.step)
+            graph.bind_result(leaf, node, len(op.results), graph.metas.with_grad(meta, has_history))
+            op.behaviour.flows += (tuple(sources * has_history),)
         results.append(leaf)
     return tuple(results)
 
@@ -99,8 +96,10 @@ def _emit_cond(space: Space, pred: Value, first: Value, second: Value, operands:
     graph = space.graph
     modules, lifted = shared_inputs(space, (first.data, second.data), ("cond_true", "cond_false"))
     inputs = _distinct(space, (*map(graph.node, tensors_among(space, operands)), *lifted))
-    args = (graph.node(space.force(pred)), *modules, inputs)
-    return _results(space, graph.emit("call_function", torch.ops.higher_order.cond, args, None, "cond"), leaves, inputs)
+    test = graph.node(space.force(pred))
+    target, regions = torch.ops.higher_order.cond, (first.data, second.data)
+    node = graph.emit_higher_order(target, "cond", (test, *modules, inputs), None, regions, (test, *inputs))
+    return _results(space, node, leaves)
 
 
 @indivisible
@@ -126,17 +125,14 @@ def _emit_loop(space: Space, test: Value, body: Value, carry: Value, leaves: Val
     modules, lifted = shared_inputs(space, (test.data, body.data), ("loop_cond", "loop_body"))
     carried = tuple(map(graph.node, tensors_among(space, carry)))
     carried = _distinct(space, lifted + carried)[len(lifted) :]
-    node = graph.emit(
-        "call_function", torch.ops.higher_order.while_loop, (*modules, carried, lifted), None, "while_loop"
-    )
-    return _results(space, node, leaves, carried + lifted)
+    target, regions = torch.ops.higher_order.while_loop, (test.data, body.data)
+    node = graph.emit_higher_order(target, "while_loop", (*modules, carried, lifted), None, regions, carried + lifted)
+    return _results(space, node, leaves)
 
 
-function_rule("torch._higher_order_ops.cond", "cond")(lambda space, _, *args, **kwargs: space.call(_cond, args, kwargs))
+function_rule("torch._higher_order_ops.cond", "cond")(traced_instead(_cond))
 function_rule("torch._higher_order_ops.cond", "CondOp.__call__")(lambda space, _, op, *args: space.call(_cond, args))
-function_rule("torch._higher_order_ops.while_loop", "while_loop")(
-    lambda space, _, *args, **kwargs: space.call(_while_loop, args, kwargs)
-)
+function_rule("torch._higher_order_ops.while_loop", "while_loop")(traced_instead(_while_loop))
 function_rule("torch._higher_order_ops.while_loop", "WhileLoopOp.__call__")(
     lambda space, _, op, *args: space.call(_while_loop, args)
 )

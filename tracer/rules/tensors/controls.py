@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import sys
+import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
+from tracer import internals
 from tracer.errors import Unsupported
 from tracer.heap.values import Value
+from tracer.rules.defining import family, function_rule
 from tracer.rules.tensors.checkpointing import checkpoint
-from tracer.rules.tensors.operations import operation
-from tracer.space import rulebook
-from tracer.space.rulebook import family, function_rule
+from tracer.rules.tensors.recording import record
+from tracer.space.rulebook import Rule
 from tracer.space.space import Space
 
 function_rule("torch.compiler", "is_compiling", "is_dynamo_compiling")(lambda space, _: True)
@@ -37,18 +39,16 @@ function_rule("torch._dynamo.mutation_guard", "GenerationTracker.tag", "_Generat
 @function_rule("torch._dynamo.external_utils", "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper")
 def _disabled(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     source = space.source_of(function)
-    if (
-        source is not None
-        and (source.real.__module__ or "").startswith("torch.optim")
-        and source.real.__name__ == "_init_group"
-    ):
-        return space.call(
-            space.call(getattr, (function, "__wrapped__")), args, kwargs
-        )  # a mark that Dynamo adds for itself
+    if source is not None and space.gate.recognize(source, _is_disabled_for_dynamos_sake):
+        return space.call(space.result_of(getattr, function, "__wrapped__"), args, kwargs)
     raise Unsupported(
         f"`{space.name_of(function)}` is marked with torch.compiler.disable",
         "Remove the mark, or compile with fullgraph=False.",
     )
+
+
+def _is_disabled_for_dynamos_sake(function: Any) -> bool:
+    return (function.__module__ or "").startswith("torch.optim") and function.__name__ == "_init_group"
 
 
 @function_rule("torch._compile", "_disable_dynamo.<locals>.inner")
@@ -63,24 +63,29 @@ def _disabled_inside_torch(space: Space, function: Value, /, *args: Value, **kwa
 
 @function_rule("torch._dynamo.eval_frame", "_TorchDynamoContext.__call__.<locals>.compile_wrapper")
 def _compiled_by_torch(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return space.call(space.call(getattr, (function, "_torchdynamo_orig_callable")), args, kwargs)
+    return space.call(space.result_of(getattr, function, "_torchdynamo_orig_callable"), args, kwargs)
 
 
 @family
-def _marked_functions(real: Any) -> rulebook.Rule | None:
+def _marked_functions(real: Any) -> Rule | None:
     if type(real) is not types.FunctionType:
         return None
     if vars(real).get("_dynamo_marked_constant"):
-        return lambda space, /, *args, **kwargs: _call_once(space, real, args, kwargs)
-    rules = sys.modules.get("torch._dynamo.trace_rules")
-    allowed = rules and rules._allowed_callable_ids.function_ids
+        return functools.partial(_call_once, real)
+    allowed = internals.is_loaded("trace_rules") and internals.late.trace_rules._allowed_callable_ids.function_ids
     is_allowed = allowed and id(real) in allowed and not real.__module__.startswith("torch.")
-    return operation(real, real.__name__.strip("<>")) if is_allowed else None
+    return functools.partial(_call_in_graph, real) if is_allowed else None
 
 
-def _call_once(space: Space, function: Any, args: Any, kwargs: dict[str, Value]) -> Value:
-    def real(value: Value) -> Any:
+def _call_in_graph(function: Callable[..., object], space: Space, /, *args: Value, **kwargs: Value) -> Value:
+    return record(space, function, function.__name__.strip("<>"), args, kwargs, is_foreign=True)
+
+
+def _call_once(function: Callable[..., object], space: Space, /, *args: Value, **kwargs: Value) -> Value:
+    """The mark promises that the result is the same for any arguments."""
+
+    def real(value: Value) -> object:
         source = space.source_of(space.force(value))
-        return space.real_object(value) if source is None else source.real
+        return space.real_object(value) if source is None else space.gate.example(source)
 
     return space.pinned(space.native(function, *map(real, args), **{k: real(v) for k, v in kwargs.items()}))

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sized
 from typing import Any
 
 import torch
 
-from tracer.errors import Recapture, Unsupported
-from tracer.graph.fakes import Meta
-from tracer.graph.recorder import Recorder
+from tracer import internals
+from tracer.errors import BreakEarlier, Unsupported
+from tracer.graph.metas import FROM_DATA
 from tracer.heap.values import MISSING, OUTSIDE, TensorValue, Value
-from tracer.rules.tensors.operations import TensorBase, record
+from tracer.internals import TensorBase
+from tracer.rules.defining import rule
+from tracer.rules.python.numbers import compute_in_graph
+from tracer.rules.tensors.autograd import Applied
+from tracer.rules.tensors.operations import set_requires_grad
+from tracer.rules.tensors.recording import record
 from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED, rule
+from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
 _FROM_FAKES = (
@@ -37,22 +43,31 @@ def _field(table: dict[int, Any], names: str) -> Callable[[Callable[..., Value]]
     return register
 
 
-def _shape(space: Space, meta: Meta) -> Value:
-    shape = meta.shape
-    if space.graph.symbols.inputs:
-        shape = tuple(map(space.graph.symbols.value, shape))
-    return space.new(torch.Size, shape)
+def size(tensor: torch.Tensor, dim: int) -> int:
+    return tensor.size(dim)
 
 
-_field(rulebook.GETTERS, "shape")(lambda space, tensor, _: _shape(space, space.graph.meta(tensor)))
+def _size_of(space: Space, tensor: TensorValue, dim: int) -> Value:
+    found = tensor.meta.shape[dim]
+    if found is FROM_DATA:
+        return compute_in_graph(space, size, (tensor, dim), int, can_fail=False)
+    return space.graph.symbols.value(found)
+
+
+def _shape(space: Space, tensor: TensorValue) -> Value:
+    meta = space.graph.meta(tensor)
+    if meta.is_symbolic or meta.has_data_sizes:
+        return space.new(torch.Size, tuple([_size_of(space, tensor, dim) for dim in range(len(meta.shape))]))
+    return space.new(torch.Size, meta.shape)
+
+
+_field(rulebook.GETTERS, "shape")(lambda space, tensor, _: _shape(space, tensor))
 _field(rulebook.GETTERS, "ndim")(lambda space, tensor, _: len(space.graph.meta(tensor).shape))
 _field(rulebook.GETTERS, "dtype device requires_grad")(
     lambda space, tensor, name: getattr(space.graph.meta(tensor), name)
 )
 _field(rulebook.GETTERS, _FROM_FAKES)(lambda space, tensor, name: record(space, getattr, "getattr", (tensor, name), {}))
-_field(rulebook.GETTERS, "data")(
-    lambda space, tensor, _: record(space, torch._C._autograd._get_data_attr, "data", (tensor,), {})  # type: ignore[attr-defined]
-)
+_field(rulebook.GETTERS, "data")(lambda space, tensor, _: record(space, internals.data_of, "data", (tensor,), {}))
 
 
 @_field(rulebook.GETTERS, "grad is_leaf grad_fn retains_grad _base _version _backward_hooks")
@@ -64,11 +79,13 @@ def _autograd_state(space: Space, tensor: TensorValue, name: str) -> Value:
         return None
     if name in ("is_leaf", "grad_fn") and not space.graph.meta(tensor).requires_grad:
         return True if name == "is_leaf" else None
-    if name == "is_leaf" and tensor.base is None and not tensor.meta.is_unique:
+    if tensor.is_new_leaf and name in ("is_leaf", "grad_fn"):
+        return True if name == "is_leaf" else None
+    if name == "is_leaf" and tensor.base is None and not tensor.meta.is_opaque:
         return False
     cause = Unsupported(f"`{name}` of a tensor that the graph computes is read")
-    applied = space.notes.get((name, tensor))  # the autograd.Function that made it must then stay a real one
-    raise cause if applied is None else Recapture(applied, cause)
+    applied = space.state(Applied).steps.get(tensor)  # the autograd.Function that made it must then stay a real one
+    raise cause if applied is None else BreakEarlier(applied, cause)
 
 
 @_field(rulebook.SETTERS, "grad")
@@ -90,24 +107,22 @@ def _store_data(space: Space, tensor: TensorValue, name: str, value: Value) -> N
     if tensor.source is None or type(value) is not TensorValue or graph.modes.levels:
         raise Unsupported("`data` of a new tensor is set, or inside a transform")
     meta, users = graph.meta(tensor), graph.node(tensor).users
-    if graph.fakes.with_grad(graph.meta(value), meta.requires_grad) is not meta or value.meta.is_unique:
+    if graph.metas.with_grad(graph.meta(value), meta.requires_grad) is not meta or value.meta.is_opaque:
         raise Unsupported("`data` is set to a tensor of another shape, layout or dtype")
-    if any(user in graph.metas and graph.metas[user].requires_grad for user in users):
+    if any(user in graph.notes.metas and graph.notes.metas[user].requires_grad for user in users):
         raise Unsupported("`data` is set while a backward pass may still need the old one")
-    space.add_effect(setattr, tensor, name, record(space, None, "detach", (value,), {}))
-    space.before_commit.append(functools.partial(_commit_data, space.step, graph, users, len(users)))
+    space.journal.add_effect(setattr, tensor, name, record(space, None, "detach", (value,), {}))
+    space.before_commit.append(functools.partial(_commit_data, space.step, users, len(users)))
 
 
-def _commit_data(step: int, graph: Recorder, users: Sized, count: int) -> None:
+def _commit_data(step: int, users: Sized, count: int) -> None:
     if len(users) > count:
-        raise Recapture(step, Unsupported("a tensor is used after its `data` is set", "Use `copy_`."))
-    # A fused backward pass may recompute from the tensor, and would then read the new data.
-    graph.is_unfused |= any(meta.requires_grad for node, meta in graph.metas.items() if node.op != "placeholder")
+        raise BreakEarlier(step, Unsupported("a tensor is used after its `data` is set", "Use `copy_`."))
 
 
 @_field(rulebook.SETTERS, "requires_grad")
 def _store_requires_grad(space: Space, tensor: TensorValue, name: str, value: Value) -> None:
-    record(space, None, "requires_grad_", (tensor, value), {})
+    set_requires_grad(space, tensor, value)
 
 
 @rule(TensorBase.dim, TensorBase.ndimension)
@@ -123,6 +138,16 @@ def _size(space: Space, tensor: Value, dim: Value = None) -> Value:
         return DECLINED
     meta = space.graph.meta(tensor)
     if dim is None:
-        return _shape(space, meta)
+        return _shape(space, tensor)
     is_valid = type(dim) is int and -len(meta.shape) <= dim < len(meta.shape)
-    return space.graph.symbols.value(meta.shape[dim]) if is_valid else DECLINED
+    return _size_of(space, tensor, dim) if is_valid else DECLINED
+
+
+@rule(TensorBase.numel, TensorBase.nelement, torch.numel)
+def _numel(space: Space, tensor: Value) -> Value:
+    tensor = space.force(tensor)
+    if type(tensor) is not TensorValue:
+        return DECLINED
+    if space.graph.meta(tensor).has_data_sizes:
+        return compute_in_graph(space, torch.numel, (tensor,), int, can_fail=False)
+    return space.graph.symbols.value(math.prod(tensor.meta.shape))

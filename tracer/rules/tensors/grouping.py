@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from tracer.heap.values import TensorValue, Value
+from tracer.rules.defining import rule
 from tracer.space.folding import Folder
-from tracer.space.rulebook import rule
 from tracer.space.space import Space
 
 _group = torch._C._group_tensors_by_device_and_dtype

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import collections
 
-import torch
 from torch.nn.modules import module as torch_module
 
+from tracer import internals
 from tracer.heap.values import MISSING, Obj, Value
-from tracer.rules.ambient.probes import probe
+from tracer.machine.frame import Frame
+from tracer.rules.defining import function_rule
 from tracer.rules.python.attributes import get_attribute
 from tracer.rules.python.conversions import truth
-from tracer.space.rulebook import DECLINED, function_rule
-from tracer.space.space import Space
+from tracer.space.rulebook import DECLINED
+from tracer.space.space import RuleState, Space
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 _HOOKS = ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
@@ -29,7 +30,7 @@ def _is_plain_dict(value: Value) -> bool:
 @function_rule(torch_module.__name__, "Module.__getattr__")
 def _find_registered(space: Space, function: Value, module: Value, name: Value) -> Value:
     attributes = get_attribute(space, module, "__dict__")
-    if type(name) is not str or space.hard_keys or not _is_plain_dict(attributes):
+    if type(name) is not str or space.keys.compared_in_python or not _is_plain_dict(attributes):
         return DECLINED
     for each in _TABLES:
         table = space.force(space.get_key(attributes, each))
@@ -51,20 +52,25 @@ def _call_unless_compiled(space: Space, function: Value, module: Value, /, *args
 def _call_unless_hooked(space: Space, function: Value, module: Value, /, *args: Value, **kwargs: Value) -> Value:
     for name in _HOOKS:
         hooks = get_attribute(space, module, name)
-        if space.is_frame(hooks) or truth(space, hooks) is not False:
+        if isinstance(hooks, Frame) or truth(space, hooks) is not False:
             return DECLINED
     return _call_method(space, module, "forward", args, kwargs) if _is_nothing_listening(space) else DECLINED
 
 
+class _Listeners(RuleState):
+    are_there: bool | None = None
+
+
 def _is_nothing_listening(space: Space) -> bool:
     """Whether there is no global hook and no `torch.jit.trace`. Only a write can change the answer."""
-    if space.written or _GLOBAL_HOOKS not in space.notes:
-        scope = space.scope_of(torch_module.register_module_forward_hook)
+    listeners = space.state(_Listeners)
+    if space.journal.written or listeners.are_there is None:
+        scope = space.variables.scope_of(torch_module.register_module_forward_hook)
         is_hooked = any(truth(space, space.load_global(scope, name)) is not False for name in _GLOBAL_HOOKS)
-        space.notes[_GLOBAL_HOOKS] = is_hooked or space.force(probe(space, torch._C._is_tracing, (), {}))
-    return not space.notes[_GLOBAL_HOOKS]
+        listeners.are_there = is_hooked or space.gate.probe(internals.is_jit_tracing)
+    return not listeners.are_there
 
 
 def _call_method(space: Space, module: Value, name: str, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
     method = get_attribute(space, module, name)
-    return DECLINED if space.is_frame(method) else space.call(method, args, kwargs)
+    return DECLINED if isinstance(method, Frame) else space.call(method, args, kwargs)

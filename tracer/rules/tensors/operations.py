@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import types
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._device import _device_constructors
 
-from tracer.errors import Recapture, Unsupported
-from tracer.graph.prediction import OperationFails, is_in_place
+from tracer import internals
+from tracer.errors import BreakEarlier, Retry, Unsupported
+from tracer.graph.traits import Trait, traits_of
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Obj, Sym, TensorValue, Value
+from tracer.heap.values import MISSING, Obj, TensorValue, Value
+from tracer.internals import TensorBase
+from tracer.rules.defining import family, function_rule, method, refusal, rule
 from tracer.rules.python import numbers
 from tracer.rules.tensors import scalars
+from tracer.rules.tensors.recording import record
 from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED, family, function_rule, rule
-from tracer.space.space import Space
+from tracer.space.rulebook import DECLINED, Outcome, Rule
+from tracer.space.space import RuleState, Space
 
-TensorBase = torch._C.TensorBase
-_NAMESPACES = (torch._C._VariableFunctions, torch._C._nn, torch._C._fft, torch._C._linalg, torch._C._special)  # type: ignore[attr-defined]
-_READS_VALUES = frozenset("item tolist numpy __bool__ __int__ __float__ __index__ __complex__".split())
-_CHANGES_STORAGE = frozenset(
-    "set_ resize_ resize_as_ as_subclass detach_ share_memory_ record_stream pin_memory".split()
-)
 _OPERANDS = numbers.NUMBERS | {TensorValue, complex}
+_COMMUTING = frozenset({operator.add, operator.mul})
 _BINARY_METHODS = frozenset(
     f"__{prefix}{name}__"
     for prefix in ("", "r", "i")
@@ -34,145 +33,117 @@ _BINARY_METHODS = frozenset(
 )
 
 
-def record(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    """Add one operation to the graph. If `target` is None, it is the method `name`."""
-    if kwargs or Sym in map(type, map(space.force, args)) or name.startswith("_foreach"):
+def apply(target: Any, name: str, space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
+    """The rule for one operation. If `target` is None, it is the method `name`."""
+    if kwargs or scalars.may_need_rewriting(space, name, args):
         rewritten = scalars.rewrite(space, target, name, args, kwargs)
         if rewritten is not DECLINED:
             return rewritten
-        if "requires_grad" in kwargs and space.concrete(kwargs["requires_grad"]):
-            made: TensorValue = record(space, target, name, args, kwargs | {"requires_grad": False})
-            return record(space, None, "requires_grad_", (made,), {})
-    if (
-        space.graph.modes.device is not None
-        and target in _device_constructors()
-        and space.force(kwargs.get("device")) is None
-    ):
-        kwargs = kwargs | {"device": space.graph.modes.device}
-    if name == "requires_grad_":
-        _prepare_new_leaf(space, space.force(args[0]))
-    if name.startswith("_fused_") and name.endswith("_"):
-        space.graph.is_unfused = True  # an optimizer's own kernel, which backends fail to trace
-    if name == "retain_grad":
-        space.graph.stay_unfused_for(space.force(args[0]))
-    try:
-        result = space.graph.call(target, name, args, kwargs)
-    except OperationFails as failure:
-        if _is_inside_try(space) and _writes_through_a_view_with_grad(space, name, args):
-            raise Unsupported(f"`{name}` fails on a view, and autograd may object first") from None
-        raise space.adopt_error(failure.error) from None
-    if space.graph.inputs.is_beyond_undoing and (not space.fullgraph or _is_inside_try(space)):
-        reason = f"`{name}` can fail after the shape or the history of an input has been changed in place"
-        raise Recapture(space.step, Unsupported(reason))
-    return result
+        if "requires_grad" in kwargs and space.concrete(kwargs["requires_grad"]) and name != "requires_grad_":
+            return space.then(apply(target, name, space, *args, **kwargs | {"requires_grad": False}), _MAKE_LEAF)
+    space.graph.modes.expect_same_state()
+    device = space.graph.modes.device
+    if device is not None and target in internals.device_constructors() and space.force(kwargs.get("device")) is None:
+        kwargs = kwargs | {"device": device}
+    return record(space, target, name, args, kwargs)
 
 
-def _writes_through_a_view_with_grad(space: Space, name: str, args: Sequence[Value]) -> bool:
-    """Stand-ins are never views, so they do not give the errors that autograd has for those."""
-    tensors = [each for each in map(space.force, args) if type(each) is TensorValue]
-    if not (is_in_place(name) and any(tensor.meta.requires_grad for tensor in tensors)):
-        return False
-    return "setitem" in name or tensors[0].base is not None or tensors[0].source is not None
+def operation(target: Any, name: str) -> Rule:
+    return functools.partial(apply, target, name)
 
 
-def _is_inside_try(space: Space) -> bool:
-    return any(not frame.scope.is_ours and frame.program.is_protected(frame.pc - 1) for frame in space.frames)
+_MAKE_LEAF = TensorBase.requires_grad_
 
 
-def _prepare_new_leaf(space: Space, tensor: Value) -> None:
+@rule(TensorBase.requires_grad_)
+def set_requires_grad(space: Space, tensor: Value, requires_grad: Value = True) -> Value:
+    tensor = space.force(tensor)
     if type(tensor) is TensorValue and not space.graph.modes.wraps_tensors:
+        is_asked, is_set = space.concrete(requires_grad), space.graph.meta(tensor).requires_grad
+        if is_asked is is_set and (is_set or tensor.source is None or tensor.written_at < 0):
+            return tensor
         if tensor.source is not None:
             raise Unsupported("`requires_grad` of a tensor from outside the graph is changed")
-        space.graph.require_autograd(tensor, "a new leaf that requires grad")
-        if not tensor.meta.requires_grad:
-            space.store_member(tensor, "is_leaf", True)
+        tensor.is_new_leaf = is_asked is True
+    return record(space, None, "requires_grad_", (tensor, requires_grad), {})
 
 
-def operation(target: Any, name: str) -> rulebook.Rule:
-    return lambda space, /, *args, **kwargs: record(space, target, name, args, kwargs)
-
-
-def refusal(reason: str, hint: str) -> rulebook.Rule:
-    def refuse(space: Space, /, *args: Value, **kwargs: Value) -> Value:
-        raise Unsupported(reason, hint)
-
-    return refuse
-
-
-def _rule_for_method(name: str) -> rulebook.Rule | None:
-    if name in _READS_VALUES:
-        return refusal(
-            f"Python reads the values in a tensor, with `{name}`",
-            "Keep the values in tensors: branch with torch.cond or torch.where, loop with torch.while_loop.",
-        )
-    if name in _CHANGES_STORAGE:
-        return refusal(f"`{name}` changes what a tensor is", "Make a new tensor.")
+def _rule_for_method(name: str) -> Rule:
+    if Trait.CHANGES_STORAGE in traits_of(name):
+        return refusal(f"`{name}` changes or exposes the memory of a tensor", "Make a new tensor.")
     if name in ("__getitem__", "__setitem__"):
         return operation(getattr(operator, name), name.strip("_"))
-    call = operation(None, name)
-    if name not in _BINARY_METHODS:
-        return call
+    return functools.partial(_apply_binary, name) if name in _BINARY_METHODS else operation(None, name)
 
-    def binary(space: Space, tensor: Value, other: Value) -> Value:
-        cls = space.type_of(other)
-        is_operand = issubclass(cls, (int, float, complex, torch.Tensor))
-        if is_operand or space.lookup(cls, "__array__") is not MISSING or _overrides_torch(space, cls):
-            return call(space, tensor, other)
-        return NotImplemented
 
-    return binary
+def _apply_binary(name: str, space: Space, tensor: Value, other: Value) -> Outcome:
+    cls = float if type(space.force(other)) in numbers.NUMBERS else space.type_of(other)
+    is_operand = issubclass(cls, (int, float, complex, torch.Tensor))
+    if is_operand or space.classes.lookup(cls, "__array__") is not MISSING or _overrides_torch(space, cls):
+        return apply(None, name, space, tensor, other)
+    return NotImplemented  # type: ignore[no-any-return]
+
+
+def is_torch_function(real: Any) -> bool:
+    name = real.__name__
+    return any(getattr(namespace, name, None) is real for namespace in internals.operation_namespaces)
 
 
 @family
-def _torch_operations(real: Any) -> rulebook.Rule | None:
+def _torch_operations(real: Any) -> Rule | None:
     kind = type(real)
     if kind in kinds.METHOD_DESCRIPTORS:
         return _rule_for_method(real.__name__) if real.__objclass__ is TensorBase else None
-    if kind is types.BuiltinFunctionType:
-        name = real.__name__
-        if any(getattr(namespace, name, None) is real for namespace in _NAMESPACES):
-            return operation(real, name)
-    if issubclass(kind, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+    if kind is types.BuiltinFunctionType and is_torch_function(real):
+        return operation(real, real.__name__)
+    if issubclass(kind, (internals.OpOverload, internals.OpOverloadPacket)):
         return operation(real, real.__name__.partition(".")[0])
     return None
 
 
-@rulebook.method(type(torch.FloatTensor), "__instancecheck__")
+@method(type(torch.FloatTensor), "__instancecheck__")
 def _is_of_legacy_type(space: Space, cls: type, value: Value) -> Value:
     is_tensor = issubclass(space.type_of(value), torch.Tensor)
     return is_tensor and record(space, None, "type", (value,), {}) == f"{cls.__module__}.{cls.__name__}"
 
 
 @function_rule("torch._library.custom_ops", "CustomOpDef.__call__")
-def _call_custom_op(space: Space, function: Value, definition: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return space.call(space.call(getattr, (definition, "_opoverload")), args, kwargs)
+def _call_custom_op(space: Space, function: Value, definition: Value, /, *args: Value, **kwargs: Value) -> Outcome:
+    return space.call(space.result_of(getattr, definition, "_opoverload"), args, kwargs)
 
 
-def _apply_operator(space: Space, function: Any, left: Value, right: Value) -> Value:
+class _Operators(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.are_torchs: dict[tuple[object, type], bool] = {}
+
+
+def _apply_operator(space: Space, function: Callable[..., object], left: Value, right: Value) -> Outcome:
     """An operator on a tensor and a tensor or a number, as one node."""
-    is_forward = type(left) is TensorValue
-    if type(left) not in _OPERANDS or type(right) not in _OPERANDS or not (is_forward or function in _COMMUTING):
-        return DECLINED
-    if not is_forward:
+    if type(left) is not TensorValue and function in _COMMUTING:
         left, right = right, left
-    key = (_apply_operator, function, left.cls)
-    if key not in space.notes:
-        method = space.lookup(left.cls, f"__{function.__name__.strip('_')}__")
-        is_in_c = not isinstance(method, Obj) and method is not MISSING
-        space.notes[key] = is_in_c or (
-            method is not MISSING and method.source.real.__globals__["__name__"] == "torch._tensor"
-        )
-    return record(space, function, function.__name__, (left, right), {}) if space.notes[key] else DECLINED
+    if type(left) is not TensorValue or type(right) not in _OPERANDS:
+        return DECLINED
+    known = space.state(_Operators).are_torchs
+    is_torchs = known.get((function, left.cls))
+    if is_torchs is None:
+        found = space.classes.lookup(left.cls, f"__{function.__name__.strip('_')}__")
+        is_in_python = isinstance(found, Obj) and found.source and space.gate.recognize(found.source, _is_torchs)
+        is_torchs = known[function, left.cls] = bool(is_in_python) or not (isinstance(found, Obj) or found is MISSING)
+    return apply(function, function.__name__, space, left, right) if is_torchs else DECLINED
 
 
-_COMMUTING = frozenset({operator.add, operator.mul})
+def _is_torchs(function: object) -> bool:
+    return getattr(function, "__globals__", {}).get("__name__") == "torch._tensor"
+
+
 rulebook.OPERATORS[TensorValue] = _apply_operator
 
 
 def _overrides_torch(space: Space, cls: type) -> bool:
     if cls in kinds.ATOMS or kinds.is_plain_tensor(cls):
         return False
-    return space.lookup(cls, "__torch_function__") is not MISSING
+    return space.classes.lookup(cls, "__torch_function__") is not MISSING
 
 
 @rule(torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic)
@@ -182,18 +153,18 @@ def _has_torch_function(space: Space, *values: Value) -> bool:
         if _overrides_torch(space, cls := space.type_of(value)):
             cause = Unsupported(f"{cls.__qualname__} overrides torch's functions")
             step = space.frames[-1].born
-            raise cause if step is None else Recapture(step, cause)
+            raise cause if step is None else BreakEarlier(step, cause)
     return False
 
 
 @rule(torch._C._has_torch_function)
-def _any_has_torch_function(space: Space, values: Value) -> Value:
+def _any_has_torch_function(space: Space, values: Value) -> Outcome:
     if not issubclass(space.type_of(values), (tuple, list)):
-        return space.then(space.call(tuple, (values,)), torch._C._has_torch_function)
+        return space.then(space.call(tuple, (values,)), torch.overrides.has_torch_function)
     return _has_torch_function(space, *space.contents(space.force(values)))
 
 
-function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__", "Tensor.__contains__")(
+function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__")(
     refusal("Python reads the values in a tensor", "Return the tensor, and read it outside.")
 )
 function_rule("torch._tensor", "Tensor.backward")(
@@ -207,7 +178,8 @@ rule(*filter(None, [getattr(torch._C, "_is_fake_tensor", None)]))(
 @function_rule("torch._ops", "_Ops.__getattr__", "_OpNamespace.__getattr__", "OpOverloadPacket.__getattr__")
 def _load_operator(space: Space, function: Value, owner: Value, name: Value) -> Value:
     """Torch looks an operator up once, and then keeps it as an attribute."""
-    space.native(getattr, space.force(owner), space.force(name))
-    if space.force(name) in vars(space.force(owner)):
-        raise Recapture
+    owner, name = space.concrete(owner), space.concrete(name)
+    space.native(getattr, owner, name)
+    if name in vars(owner):
+        raise Retry
     return DECLINED

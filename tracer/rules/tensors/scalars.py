@@ -7,101 +7,251 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
 
 from polyfills.registry import untraceable
-from tracer.heap.values import Sym, TensorValue, Value
+from tracer import internals
+from tracer.graph.metas import Meta
+from tracer.heap.values import IntOrFloat, Obj, Reading, Sym, TensorValue, Value
+from tracer.rules.defining import indivisible, intrinsic
 from tracer.rules.python import numbers
-from tracer.space.rulebook import DECLINED, indivisible, intrinsic
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
-_ELEMENTWISE = frozenset(
-    "add sub rsub mul div truediv true_divide pow eq ne lt le gt ge iadd isub imul itruediv radd rmul".split()
-)
-_CLAMPS = frozenset("clamp clip clamp_min clamp_max".split())
-_TAKES_TENSOR_OF_SAME_DTYPE = _CLAMPS | frozenset("lerp masked_fill fill where setitem".split())
+_WIDE = (torch.float32, torch.float64)
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
+_FOREACH = "_foreach_"
 
 
-def _is_changing_float(value: Value) -> bool:
-    return type(value) is Sym and isinstance(value.source.real, float)
+class _Call(NamedTuple):
+    original: Callable[..., Any]
+    name: str
+    args: list[Value]
+    kwargs: dict[str, Value]
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.name.endswith("_")
+
+    @property
+    def factor(self) -> Value:
+        return self.kwargs.get("alpha", self.kwargs.get("value"))
 
 
-def _is_not_a_constant(space: Space, value: Value) -> bool:
-    value = space.force(value)
-    if space.type_of(value) in (list, tuple):
-        return any(_is_changing_float(space.force(item)) for item in space.contents(value))
-    return _is_changing_float(value)
+_Rewriter = Callable[[Space, _Call], Outcome]
+_REWRITERS: dict[str, list[_Rewriter]] = {}
 
 
-def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    """The result of an operation that is given such a float, or DECLINED."""
-    factor = space.force(kwargs.get("alpha", kwargs.get("value")))
-    scales = type(factor) is TensorValue or _is_changing_float(factor)
-    if name.startswith("_foreach_addc") and len(args) == 4 and type(space.force(args[3])) is TensorValue:
-        return space.call(_for_each_by_tensor, (name.removeprefix("_foreach_"), *args), kwargs)
-    if not scales and not any(_is_not_a_constant(space, each) for each in (*args, *kwargs.values())):
+def _rewrites(names: str) -> Callable[[_Rewriter], _Rewriter]:
+    """The names are without their outer underscores."""
+
+    def register(rewriter: _Rewriter) -> _Rewriter:
+        for name in names.split():
+            _REWRITERS.setdefault(name, []).append(rewriter)
+        return rewriter
+
+    return register
+
+
+def _is_changing(space: Space, value: Value) -> TypeGuard[Sym | Reading]:
+    if type(value) is Reading:
+        return value.cls is float or value.cls is IntOrFloat
+    return type(value) is Sym and issubclass(space.type_of(value), float)
+
+
+def _items(space: Space, value: Value) -> list[Value] | None:
+    is_sequence = type(value) is tuple or (type(value) is Obj and value.cls is list)
+    return [*map(space.force, space.contents(value))] if is_sequence else None
+
+
+def may_need_rewriting(space: Space, name: str, args: Sequence[Value]) -> bool:
+    return name.startswith(_FOREACH) or not numbers.VARIABLES.isdisjoint(map(type, map(space.force, args)))
+
+
+def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs: dict[str, Value]) -> Outcome:
+    """The result of an operation that is given such a float, or a tensor for a factor. Otherwise DECLINED."""
+    rewriters = [_for_each] if name.startswith(_FOREACH) else _REWRITERS.get(name.strip("_"))
+    if rewriters is None:
         return DECLINED
-    original = getattr(torch._C.TensorBase, name) if target is None else target
-    base = name.strip("_")
-    args = [space.force(arg) for arg in args]
-    if base.startswith("foreach_"):
-        is_apart = _have_separate_gradients(space, args)
-        return space.call(_for_each, (name.removeprefix("_foreach_"), *args), kwargs) if is_apart else DECLINED
-    if scales and len(kwargs) == 1 and _can_scale(space, args, factor):
-        if base in ("add", "sub") and len(args) == 2:
-            return space.call(_with_alpha, (original, *args, factor))
-        if base in ("addcmul", "addcdiv") and len(args) == 3:
-            return space.call(_with_value, (name.endswith("_"), base == "addcdiv", *args, factor))
-    if (
-        base in ("tensor", "as_tensor")
-        and args
-        and _is_changing_float(args[0])
-        and set(kwargs) <= {"dtype", "device"}
-        and getattr(space.force(kwargs.get("dtype")), "is_floating_point", True)
-    ):
-        return space.call(_as_tensor, (space.graph.number_as_tensor(args[0], torch.float64),), kwargs)
-    if base == "scalar_tensor" and len(args) == 1 and _is_changing_float(args[0]):
-        return space.call(torch.full, ((), *args), kwargs)
-    if base in ("full", "full_like", "new_full") and args and _is_changing_float(args[-1]):
-        return space.call(_filled, (original, *args), kwargs)
-    if base in ("full", "full_like", "new_full") and "fill_value" in kwargs:
-        others = {key: value for key, value in kwargs.items() if key != "fill_value"}
-        size = [others.pop("size")] if "size" in others else []
-        return space.call(original, (*args, *size, kwargs["fill_value"]), others) if args or size else DECLINED
-    if target is torch.where and len(args) == 3 and all(space.type_of(arg) is float for arg in args[1:]):
-        return space.call(_where_of_numbers, args, kwargs)
-    tensors = [arg for arg in args[base == "where" :] if type(arg) is TensorValue]
-    tensor = tensors[0] if base == "where" and tensors else args[0] if args else None
-    if type(tensor) is not TensorValue:
+    original = getattr(internals.TensorBase, name) if target is None else target
+    call = _Call(original, name, [*map(space.force, args)], {key: space.force(each) for key, each in kwargs.items()})
+    given = [item for each in (*call.args, *call.kwargs.values()) for item in _items(space, each) or (each,)]
+    has_tensor_factor = type(call.factor) is TensorValue or (len(args) == 4 and type(call.args[3]) is TensorValue)
+    if has_tensor_factor or any(_is_changing(space, each) for each in given):
+        for rewriter in rewriters:
+            if (result := rewriter(space, call)) is not DECLINED:
+                return result
+    return DECLINED
+
+
+def _on_device(space: Space, number: Sym | Reading, dtype: torch.dtype, device: torch.device) -> Value:
+    """Only arithmetic takes a 0-d tensor on the CPU along with those of another device."""
+    tensor = space.graph.number_as_tensor(number, dtype)
+    if device.type == "cpu":
+        return tensor
+    empty = space.call(torch.empty, ((),), {"dtype": dtype, "device": device})
+    assert isinstance(empty, TensorValue)
+    return space.result_of(internals.TensorBase.fill_, empty, tensor)
+
+
+# Factors
+
+
+def _can_scale(space: Space, operands: Sequence[Value], factor: Value) -> bool:
+    """Whether the factor can be multiplied in beforehand. If not, torch's own checks must see it."""
+    # Kernels differ in how they round a number for 16-bit tensors, so only those can say.
+    dtypes: tuple[torch.dtype, ...] = _WIDE
+    if type(factor) is TensorValue:
+        if space.graph.meta(factor).shape or factor.meta.requires_grad:
+            return False
+        dtypes += (torch.float16, torch.bfloat16)
+    elif not _is_changing(space, factor):
+        return False
+    return all(type(each) is TensorValue and space.graph.meta(each).dtype in dtypes for each in operands)
+
+
+@_rewrites("add sub")
+def _scaled_sum(space: Space, call: _Call) -> Outcome:
+    is_fit = len(call.args) == 2 and len(call.kwargs) == 1 and _can_scale(space, call.args, call.factor)
+    return space.call(_with_alpha, (call.original, *call.args, call.factor)) if is_fit else DECLINED
+
+
+@_rewrites("addcmul addcdiv")
+def _scaled_product(space: Space, call: _Call) -> Outcome:
+    is_fit = len(call.args) == 3 and len(call.kwargs) == 1 and _can_scale(space, call.args, call.factor)
+    divides = call.name.startswith("addcdiv")
+    return space.call(_with_value, (call.is_in_place, divides, *call.args, call.factor)) if is_fit else DECLINED
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    """Kernels compute in at least float32, and round once."""
+    return tensor if tensor.dtype is torch.float64 else tensor.float()
+
+
+def _with_alpha(
+    operation: Callable[..., torch.Tensor], tensor: torch.Tensor, other: torch.Tensor, alpha: float
+) -> object:
+    result = operation(tensor, _widened(other) * alpha)
+    return result if result is tensor else result.to(torch.result_type(tensor, other))
+
+
+def _with_value(
+    in_place: bool, divides: bool, tensor: torch.Tensor, first: torch.Tensor, second: torch.Tensor, value: float
+) -> torch.Tensor:
+    term = _widened(first) * value / second if divides else _widened(first) * value * second
+    if in_place:
+        return tensor.add_(term)
+    return (tensor + term).to(torch.promote_types(torch.result_type(tensor, first), torch.result_type(tensor, second)))
+
+
+# New tensors
+
+
+@_rewrites("tensor as_tensor")
+def _tensor_of_number(space: Space, call: _Call) -> Outcome:
+    number = call.args[0] if call.args else None
+    is_floating = getattr(call.kwargs.get("dtype"), "is_floating_point", True)
+    if not _is_changing(space, number) or not call.kwargs.keys() <= {"dtype", "device"} or not is_floating:
+        return DECLINED
+    space.type_of(number)  # which decides the dtype
+    return space.call(_as_tensor, (space.graph.number_as_tensor(number, torch.float64),), call.kwargs)
+
+
+def _as_tensor(number: torch.Tensor, dtype: torch.dtype | None = None, device: torch.device | None = None) -> object:
+    return torch.empty((), dtype=dtype, device=device).copy_(number)
+
+
+@_rewrites("scalar_tensor")
+def _scalar_tensor(space: Space, call: _Call) -> Outcome:
+    return space.call(torch.full, ((), *call.args), call.kwargs) if len(call.args) == 1 else DECLINED
+
+
+@_rewrites("full full_like new_full")
+def _full(space: Space, call: _Call) -> Outcome:
+    args, options = list(call.args), dict(call.kwargs)
+    args += [options.pop(name) for name in ("size", "fill_value") if name in options]
+    if len(args) < 2 or not _is_changing(space, args[-1]):
+        return DECLINED
+    space.type_of(args[-1])  # which decides the dtype
+    return space.call(_filled, (call.original, *args), options)
+
+
+def _filled(full: Callable[..., torch.Tensor], /, *args: Any, **kwargs: Any) -> torch.Tensor:
+    return full(*args[:-1], 0.0, **kwargs).fill_(args[-1])
+
+
+@_rewrites("where")
+def _where(space: Space, call: _Call) -> Outcome:
+    if call.original is torch.where and len(call.args) == 3 and all(space.type_of(a) is float for a in call.args[1:]):
+        return space.call(_where_of_numbers, call.args, call.kwargs)
+    tensors = [arg for arg in call.args[1:] if type(arg) is TensorValue]
+    return _in_dtype_of(space, call, tensors[0]) if tensors else _in_own_dtype(space, call)
+
+
+def _where_of_numbers(condition: torch.Tensor, first: float, second: float) -> torch.Tensor:
+    return torch.where(condition, torch.full((), first, device=condition.device), second)
+
+
+# Operands
+
+
+@_rewrites("add sub rsub mul div truediv true_divide pow eq ne lt le gt ge iadd isub imul itruediv radd rmul")
+def _arithmetic(space: Space, call: _Call) -> Outcome:
+    tensor = call.args[0] if call.args else None
+    if type(tensor) is not TensorValue or call.kwargs.get("rounding_mode") or "alpha" in call.kwargs:
         return DECLINED
     meta = space.graph.meta(tensor)
-    dtype = _dtype_for(base, meta.dtype, len(meta.shape))
-    if dtype is None or kwargs.get("rounding_mode"):
+    if meta.dtype.is_complex or (meta.dtype.itemsize < 4 and meta.dtype.is_floating_point and not meta.shape):
         return DECLINED
-    floats = [each for each in map(space.force, (*args, *kwargs.values())) if _is_changing_float(each)]
-    if "alpha" in kwargs or not floats:
+    # With this dtype, a 0-d tensor gives the result that a Python float would.
+    dtype = meta.dtype if meta.dtype in _WIDE else torch.float64
+    if not meta.dtype.is_floating_point:
+        dtype = torch.get_default_dtype()
+        for each in call.args:
+            space.type_of(each)  # an int would give an int
+
+    def convert(value: Value) -> Value:
+        return space.graph.number_as_tensor(value, dtype) if _is_changing(space, value) else value
+
+    return _call_converted(space, call, call.original, convert)
+
+
+def _call_converted(
+    space: Space, call: _Call, function: Value, convert: Callable[[Value], Value], *first: Value
+) -> Outcome:
+    if not any(_is_changing(space, each) for each in (*call.args, *call.kwargs.values())):
         return DECLINED
-    is_checked = base in _TAKES_TENSOR_OF_SAME_DTYPE and dtype is torch.float32
-    if is_checked and any(numbers.compute(space, _overflows_float32, (each,)) for each in floats):
+    keywords = {key: convert(value) for key, value in call.kwargs.items()}
+    return space.call(function, [*first, *map(convert, call.args)], keywords)
+
+
+@_rewrites("lerp masked_fill fill setitem")
+def _in_own_dtype(space: Space, call: _Call) -> Outcome:
+    return _in_dtype_of(space, call, call.args[0] if call.args else None)
+
+
+def _in_dtype_of(space: Space, call: _Call, tensor: Value) -> Outcome:
+    meta = _meta_if_numbers_fit(space, call, tensor)
+    if meta is None:
         return DECLINED
 
     def convert(value: Value) -> Value:
-        value = space.force(value)
-        is_bound = base in ("clamp", "clip") and type(value) in (int, float)
-        if is_bound:
-            return space.call(torch.scalar_tensor, (value,), {"dtype": dtype})
-        return space.graph.number_as_tensor(value, dtype) if _is_changing_float(value) else value
+        return _on_device(space, value, meta.dtype, meta.device) if _is_changing(space, value) else value
 
-    function, operands = original, [*map(convert, args)]
-    if base in _CLAMPS and (meta.is_unique or (meta.requires_grad and torch.is_grad_enabled())):
-        bounds = [*args[1:], *map(space.force, kwargs.values())]
-        if TensorValue in map(type, bounds) or not kwargs.keys() <= {"min", "max"} or name.endswith("_"):
-            return DECLINED
-        function, operands = _clamp, [original, *operands]
-    return space.call(function, operands, {key: convert(value) for key, value in kwargs.items()})
+    return _call_converted(space, call, call.original, convert)
+
+
+def _meta_if_numbers_fit(space: Space, call: _Call, tensor: Value) -> Meta | None:
+    if type(tensor) is not TensorValue or (meta := space.graph.meta(tensor)).dtype not in _WIDE:
+        return None
+    for each in (*call.args, *call.kwargs.values()) if meta.dtype is torch.float32 else ():
+        if type(each) is Reading and _is_changing(space, each):
+            numbers.compute_in_graph(space, check_fits_float32, (each,), bool, can_fail=True)
+        elif _is_changing(space, each) and numbers.compute(space, _overflows_float32, (each,)):
+            return None
+    return meta
 
 
 def _overflows_float32(number: float) -> bool:
@@ -109,54 +259,30 @@ def _overflows_float32(number: float) -> bool:
     return _LARGEST_FLOAT32 < math.fabs(number) < math.inf
 
 
-def _have_separate_gradients(space: Space, args: list[Value]) -> bool:
-    """If any operand of a `foreach` operation requires grad, then all of its results do."""
-    lists = [map(space.force, space.contents(arg)) for arg in args if space.type_of(arg) in (list, tuple)]
-    rows = zip(*lists, strict=False) if torch.is_grad_enabled() else ()
-    needs = {any(type(each) is TensorValue and space.graph.meta(each).requires_grad for each in row) for row in rows}
-    return len(needs) <= 1
+def check_fits_float32(number: float) -> None:
+    if _overflows_float32(number):
+        raise OverflowError
 
 
-def _can_scale(space: Space, args: list[Value], factor: Value) -> bool:
-    """Whether the factor can be multiplied in beforehand. If not, torch's own checks must see it."""
-    if type(factor) is TensorValue and (space.graph.meta(factor).shape or factor.meta.requires_grad):
-        return False
-    # Kernels differ in how they round a number for 16-bit tensors, so only those can say.
-    dtypes = (torch.float32, torch.float64, *((torch.float16, torch.bfloat16) if type(factor) is TensorValue else ()))
-    return all(type(arg) is TensorValue and space.graph.meta(arg).dtype in dtypes for arg in args)
+@_rewrites("clamp clip clamp_min clamp_max")
+def _clamped(space: Space, call: _Call) -> Outcome:
+    meta = _meta_if_numbers_fit(space, call, call.args[0] if call.args else None)
+    if meta is None:
+        return DECLINED
 
+    def convert(value: Value) -> Value:
+        if type(value) in (int, float):
+            made = space.call(torch.scalar_tensor, (value,), {"dtype": meta.dtype, "device": meta.device})
+            assert isinstance(made, TensorValue)
+            return made
+        return _on_device(space, value, meta.dtype, meta.device) if _is_changing(space, value) else value
 
-def _dtype_for(name: str, dtype: torch.dtype, rank: int) -> torch.dtype | None:
-    """The dtype with which a 0-d tensor gives the result that a Python float would."""
-    is_wide = dtype in (torch.float32, torch.float64)
-    if name in _TAKES_TENSOR_OF_SAME_DTYPE:
-        return dtype if is_wide else None
-    if name not in _ELEMENTWISE or dtype.is_complex:
-        return None
-    if not dtype.is_floating_point:
-        return torch.get_default_dtype()
-    if is_wide:
-        return dtype
-    return torch.float64 if rank else None
-
-
-def _for_each(name: str, tensors: Sequence[torch.Tensor], /, *args: Any, **kwargs: Any) -> Any:
-    results = []
-    if any(len(arg) != len(tensors) for arg in args if isinstance(arg, (list, tuple))):
-        untraceable("the lists of a `foreach` operation differ in length")
-    for position, tensor in enumerate(tensors):
-        operands = [arg[position] if isinstance(arg, (list, tuple)) else arg for arg in args]
-        if name.startswith("addc") and len(operands) == 3:
-            kwargs = {"value": operands.pop()}
-        results.append(getattr(tensor, name)(*operands, **kwargs))
-    return tensors if name.endswith("_") else tuple(results)
-
-
-def _for_each_by_tensor(name: str, tensors: Any, firsts: Any, seconds: Any, factors: torch.Tensor) -> Any:
-    """Backends cannot read the factors out of a tensor, as the kernel does."""
-    if factors.shape != (len(tensors),) or not factors.is_cpu:
-        untraceable("the factors of a `foreach` operation do not fit its tensors")
-    return _for_each(name, tensors, firsts, seconds, factors.detach().unbind())
+    if not meta.is_opaque and not (meta.requires_grad and torch.is_grad_enabled()):
+        return _call_converted(space, call, call.original, convert)
+    has_tensor_bound = TensorValue in map(type, [*call.args[1:], *call.kwargs.values()])
+    if has_tensor_bound or not call.kwargs.keys() <= {"min", "max"} or call.is_in_place:
+        return DECLINED
+    return _call_converted(space, call, _clamp, convert, call.original)
 
 
 @indivisible
@@ -173,36 +299,70 @@ def _clamp(clamp: Callable[..., Any], tensor: torch.Tensor, /, *args: Any, **kwa
 
 @intrinsic
 def _passes_gradient_at_bound(space: Space, clamp: Value) -> bool:
+    return _PASSES_AT_BOUND[space.concrete(clamp).__name__]
+
+
+def _gradient_at_bound(name: str) -> bool:
     """This differs between releases of torch."""
-    with torch._C._DisableFuncTorch(), torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         bound = torch.zeros((), device="cpu", requires_grad=True)
-        return bool(torch.autograd.grad(space.force(clamp)(bound, 0.0), bound)[0])
+        return bool(getattr(bound, name)(0.0).grad_fn(torch.ones((), device="cpu")))
 
 
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    """Kernels compute in at least float32, and round once."""
-    return tensor if tensor.dtype is torch.float64 else tensor.float()
+_PASSES_AT_BOUND = {name: _gradient_at_bound(name) for name in ("clamp", "clip", "clamp_min", "clamp_max")}
 
 
-def _with_alpha(operation: Callable[..., Any], tensor: Any, other: Any, alpha: Any) -> Any:
-    result = operation(tensor, _widened(other) * alpha)
-    return result if result is tensor else result.to(torch.result_type(tensor, other))
+# Lists of tensors
 
 
-def _with_value(in_place: bool, divides: bool, tensor: Any, first: Any, second: Any, value: Any) -> Any:
-    term = _widened(first) * value / second if divides else _widened(first) * value * second
-    if in_place:
-        return tensor.add_(term)
-    return (tensor + term).to(torch.promote_types(torch.result_type(tensor, first), torch.result_type(tensor, second)))
+def _for_each(space: Space, call: _Call) -> Outcome:
+    name, args = call.name.removeprefix(_FOREACH), call.args
+    if name.startswith("addc") and len(args) == 4 and type(args[3]) is TensorValue:
+        return space.call(_one_by_one_with_factors, (name, *args), call.kwargs)
+    lists = [items for items in (_items(space, arg) for arg in args) if items is not None]
+    metas = [[space.graph.meta(each) for each in row if type(each) is TensorValue] for row in zip(*lists, strict=False)]
+    # If any operand of a `foreach` operation requires grad, then all of its results do.
+    if torch.is_grad_enabled() and len({any(meta.requires_grad for meta in row) for row in metas}) > 1:
+        return DECLINED
+    dtypes = {meta.dtype for row in metas for meta in row}
+    number = call.factor if call.kwargs else args[-1]
+    has_one_number = len(lists) == len(args) - (not call.kwargs) and len(call.kwargs) <= 1
+    is_uniform = len(dtypes) == 1 and dtypes <= {*_WIDE} and all(len(row) == len(lists) for row in metas)
+    if has_one_number and is_uniform and _is_changing(space, number) and name.strip("_") in _WITH_ONE_NUMBER:
+        factor = space.graph.number_as_tensor(number, *dtypes)
+        return space.call(_all_at_once, (name, factor, *args[: len(lists)]))
+    return space.call(_one_by_one, (name, *args), call.kwargs)
 
 
-def _where_of_numbers(condition: torch.Tensor, first: float, second: float) -> torch.Tensor:
-    return torch.where(condition, torch.full((), first, device=condition.device), second)
+_WITH_ONE_NUMBER = ("add", "sub", "mul", "div", "addcmul", "addcdiv")
 
 
-def _as_tensor(number: torch.Tensor, dtype: Any = None, device: Any = None) -> torch.Tensor:
-    return torch.empty((), dtype=dtype, device=device).copy_(number)
+def _all_at_once(name: str, number: torch.Tensor, tensors: Sequence[torch.Tensor], *others: Any) -> object:
+    base, suffix = name.strip("_"), "_" * name.endswith("_")
+    if not others:
+        return getattr(torch, f"{_FOREACH}{'add' if base == 'sub' else base}{suffix}")(
+            tensors, -number if base == "sub" else number
+        )
+    terms = getattr(torch, f"{_FOREACH}mul")(others[0], number)
+    if base.startswith("addc"):
+        return getattr(torch, _FOREACH + name)(tensors, terms, others[1])
+    return getattr(torch, _FOREACH + name)(tensors, terms)
 
 
-def _filled(full: Callable[..., torch.Tensor], /, *args: Any, **kwargs: Any) -> torch.Tensor:
-    return full(*args[:-1], 0.0, **kwargs).fill_(args[-1])
+def _one_by_one(name: str, tensors: Sequence[torch.Tensor], /, *args: Any, **kwargs: Any) -> object:
+    results = []
+    if any(len(arg) != len(tensors) for arg in args if isinstance(arg, (list, tuple))):
+        untraceable("the lists of a `foreach` operation differ in length")
+    for position, tensor in enumerate(tensors):
+        operands = [arg[position] if isinstance(arg, (list, tuple)) else arg for arg in args]
+        if name.startswith("addc") and len(operands) == 3:
+            kwargs = {"value": operands.pop()}
+        results.append(getattr(tensor, name)(*operands, **kwargs))
+    return tensors if name.endswith("_") else tuple(results)
+
+
+def _one_by_one_with_factors(name: str, tensors: Any, firsts: Any, seconds: Any, factors: torch.Tensor) -> object:
+    """Backends cannot read the factors out of a tensor, as the kernel does."""
+    if factors.shape != (len(tensors),) or not factors.is_cpu:
+        untraceable("the factors of a `foreach` operation do not fit its tensors")
+    return _one_by_one(name, tensors, firsts, seconds, factors.detach().unbind())

@@ -8,19 +8,22 @@ from typing import Any
 
 import torch
 
-from tracer.errors import Recapture, Unsupported
+from tracer import internals
+from tracer.errors import BreakEarlier, Unsupported
 from tracer.graph import modes
+from tracer.heap import kinds
 from tracer.heap.values import Value
 from tracer.rules.ambient.probes import probe, probed
-from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED, family, function_rule, method, rule
-from tracer.space.space import Space
+from tracer.rules.defining import family, function_rule, method, rule
+from tracer.rules.tensors.operations import is_torch_function
+from tracer.space.rulebook import DECLINED, Rule
+from tracer.space.space import RuleState, Space
 
-_C: Any = torch._C
+_C: Any = torch._C  # the keys of rules
 
 # The guard on the modes at the start settles what these say at any later point.
 _FOLLOW_THE_MODES = (
-    *modes.SWITCHES.values(),
+    *internals.SWITCHES.values(),
     torch.is_inference_mode_enabled,
     _C._are_functorch_transforms_active,
     _C._is_any_autocast_enabled,
@@ -51,22 +54,25 @@ def _switch(setter: Any, space: Space, *args: Value) -> None:
 
 for _getter in _FOLLOW_THE_MODES:
     rule(_getter)(functools.partial(_follow, _getter))
-for _setter in modes.SWITCHES:
+for _setter in internals.SWITCHES:
     rule(_setter)(functools.partial(_switch, _setter))
 
 
 @family
-def _reporting_functions(real: Any) -> rulebook.Rule | None:
+def _reporting_functions(real: Any) -> Rule | None:
     if type(real) is not types.BuiltinFunctionType or real.__module__ not in _REPORTING_MODULES:
         return None
-    if not real.__name__.startswith(_REPORTING_PREFIXES):
-        return None
+    is_reporter = real.__name__.startswith(_REPORTING_PREFIXES) and not is_torch_function(real)
+    return functools.partial(_report, real) if is_reporter else None
 
-    def report(space: Space, /, *args: Value, **kwargs: Value) -> Value:
-        are_constants = all(space.type_of(arg) in (str, int, bool, torch.device) for arg in args)
-        return probe(space, real, args, kwargs) if are_constants and not kwargs else DECLINED
 
-    return report
+def _report(function: Any, space: Space, /, *args: Value) -> Value:
+    if not all(space.type_of(arg) in (str, int, bool, torch.device) for arg in args):
+        return DECLINED
+    if not space.graph.modes.are_changed:
+        return probe(space, function, args, {})
+    answer = _follow(function, space, *args)  # the guard has the caller's modes, and the answer may depend on ours
+    return answer if type(answer) in kinds.ATOMS or kinds.is_foreign_scalar(type(answer)) else DECLINED
 
 
 @function_rule("torch.cuda", "is_available", "device_count", "is_bf16_supported", "get_device_capability")
@@ -84,6 +90,7 @@ def _default_device(space: Space, function: Value) -> Value:
 
 @method(torch.device, "__enter__")
 def _enter_device(space: Space, device: torch.device) -> Value:
+    space.graph.modes.expect_same_state()
     space.graph.modes.open(modes.Level(space.step, lambda: None, False, device))
     return device
 
@@ -96,41 +103,41 @@ def _leave_device(space: Space, device: torch.device, *error: Value) -> Value:
 rule(_C._autograd._profiler_enabled)(probed(_C._autograd._profiler_enabled))
 
 
-@rule(torch.autocast_increment_nesting)
-def _enter_autocast(space: Space) -> int:
-    return _nest(space, 1)
-
-
-@rule(torch.autocast_decrement_nesting)
-def _leave_autocast(space: Space) -> int:
-    return _nest(space, -1)
-
-
-def autocast_depth() -> int:
+def _autocast_depth() -> int:
     torch.autocast_increment_nesting()
     return torch.autocast_decrement_nesting()
 
 
-def _nest(space: Space, change: int) -> int:
-    if autocast_depth not in space.notes:
-        space.gate.expect(f"{space.gate.constant(autocast_depth)}()", "==", str(autocast_depth()))
-        space.notes[autocast_depth] = autocast_depth()
-        space.before_commit.append(functools.partial(_commit_nesting, space))
-    space.notes[autocast_depth] += change
-    return space.notes[autocast_depth]  # type: ignore[no-any-return]
+class _Autocast(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.depth = self._initial_depth = space.gate.probe(_autocast_depth)
+        self.has_cleared_cache = False
+
+    def commit(self) -> None:
+        change, journal = self.depth - self._initial_depth, self.space.journal
+        for _ in range(abs(change)):
+            journal.add_mode_change(
+                torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting
+            )
+        if self.has_cleared_cache:
+            journal.add_mode_change(torch.clear_autocast_cache)
 
 
-def _commit_nesting(space: Space) -> None:
-    change = space.notes[autocast_depth] - autocast_depth()
-    for _ in range(abs(change)):
-        space.add_effect(torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)
+def _nest(change: int, space: Space) -> int:
+    autocast = space.state(_Autocast)
+    autocast.depth += change
+    return autocast.depth
+
+
+rule(torch.autocast_increment_nesting)(functools.partial(_nest, 1))
+rule(torch.autocast_decrement_nesting)(functools.partial(_nest, -1))
 
 
 @rule(torch.clear_autocast_cache)
 def _clear_autocast_cache(space: Space) -> None:
-    torch.clear_autocast_cache()  # of fakes
-    if (torch.clear_autocast_cache, ()) not in space.effects:
-        space.effects.append((torch.clear_autocast_cache, ()))
+    torch.clear_autocast_cache()  # of stand-ins
+    space.state(_Autocast).has_cleared_cache = True
 
 
 @rule(_C._log_api_usage_once)
@@ -138,24 +145,26 @@ def _log_usage(space: Space, name: Value) -> None:
     """Only does anything in builds with a usage logger."""
 
 
+class _Ranges(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.opened_at: list[int] = []
+
+    def commit(self) -> None:
+        """Plain Python may have to finish the call, and then needs the real range to close."""
+        if self.opened_at:
+            raise BreakEarlier(self.opened_at[0], Unsupported("a range of the profiler is still open at a graph break"))
+
+
 @function_rule("torch.autograd.profiler", "record_function.__enter__", "record_function.__exit__")
 def _label_for_profiler(space: Space, function: Value, label: Value, *error: Value) -> Value:
-    if space.force(probe(space, _C._autograd._profiler_enabled, (), {})) and not space.fullgraph:
+    if space.gate.probe(internals.is_profiling) and not space.fullgraph:
         raise Unsupported("a range is labelled while the profiler runs")
-    if space.type_of(space.call(getattr, (label, "record"))) is not types.NoneType:
+    if space.result_of(getattr, label, "record") is not None:
         return DECLINED
-    opened = space.notes.get(_label_for_profiler)
-    if opened is None:
-        opened = space.notes[_label_for_profiler] = []
-        space.before_commit.append(functools.partial(_check_labels_closed, opened))
+    opened_at = space.state(_Ranges).opened_at
     if not error:
-        opened.append(space.step)
+        opened_at.append(space.step)
         return label
-    del opened[-1:]
+    del opened_at[-1:]
     return None
-
-
-def _check_labels_closed(opened: list[int]) -> None:
-    """Plain Python may have to finish the call, and then needs the real range to close."""
-    if opened:
-        raise Recapture(opened[0], Unsupported("a range of the profiler is still open at a graph break"))

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 import torch.utils._pytree as pytree
 from torch import fx
 
 from polyfills.registry import untraceable
+from tracer.graph.captured import gradient_edges
+from tracer.graph.recorder import Recorder
 from tracer.graph.regions import Region
 from tracer.heap.values import TensorValue, Value
-from tracer.space.rulebook import indivisible, intrinsic
+from tracer.rules.defining import indivisible, intrinsic
 from tracer.space.space import Space
 
 
@@ -50,11 +51,28 @@ def _leave(space: Space, results: tuple[Value, ...], copies_aliases: bool) -> Va
     bases = set()
     for tensor in tensors_among(space, results):
         node, base = graph.node(tensor), tensor.base or tensor
-        if copies_aliases and (base.born < space.barrier or base in bases):
-            node = graph.region.call(torch.clone, node)  # the higher-order ops allow no aliases
+        if copies_aliases and (base.born < space.journal.barrier or base in bases):
+            node = graph.emit_clone(node)  # the higher-order ops allow no aliases
         bases.add(base)
         nodes.append(node)
     return space.new(Region, graph.leave_region(tuple(nodes)))
+
+
+def region_flows(graph: Recorder, region: Region, lifted: Sequence[fx.Node]) -> tuple[tuple[int, ...], ...]:
+    """For each result of a finished region, which of the tensors among `lifted` get its gradient."""
+    tensors = [node for node in lifted if node in graph.notes.metas]
+    reached = {region.lifted[outer]: {position} for position, outer in enumerate(tensors)}
+    for node in region.graph.nodes:
+        if (op := graph.notes.ops.get(node)) is not None:
+            for end, starts in gradient_edges(op):
+                found = set[int]().union(*[reached.get(start, ()) for start in starts])
+                for each in {end, graph.notes.bases.get(end, end)} if end in op.operands else {end}:
+                    reached[each] = reached.get(each, set()) | found
+    (output,) = region.graph.find_nodes(op="output")
+    bases = graph.notes.bases
+    return tuple(
+        [tuple(reached.get(each, set()) | reached.get(bases.get(each, each), set())) for each in output.args[0]]
+    )
 
 
 def tensors_among(space: Space, values: Value) -> list[TensorValue]:

@@ -7,17 +7,34 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import fx
 from torch.autograd import grad_mode
 
+from tracer import internals
 from tracer.errors import Unsupported
-from tracer.graph.modes import Level
+from tracer.graph.behaviour import Behaviour
+from tracer.graph.modes import Level, SavedTensorHooks, saved_tensor_hooks
 from tracer.heap.values import Obj, Sym, TensorValue, Value
-from tracer.rules.ambient.probes import probe
-from tracer.rules.tensors.operations import operation, record
-from tracer.space.rulebook import DECLINED, function_rule, rule
-from tracer.space.space import Space
+from tracer.rules.defining import function_rule, rule
+from tracer.rules.tensors.operations import operation
+from tracer.rules.tensors.recording import record
+from tracer.space.rulebook import DECLINED
+from tracer.space.space import RuleState, Space
 
-_functorch: Any = torch._C._functorch
+_functorch = internals.functorch
+
+
+class _Levels(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.opening: list[fx.Node] = []
+        self.inference_modes: dict[Value, fx.Node] = {}  # by manager
+
+
+def _changing_modes(function: Callable[..., object]) -> Behaviour:
+    behaviour = Behaviour(function.__name__)
+    behaviour.changes_modes = True
+    return behaviour
 
 
 def _open(
@@ -25,21 +42,32 @@ def _open(
 ) -> tuple[Any, Any]:
     """Enter a level for real and in the graph. Gives what `enter` returned, and its node."""
     graph = space.graph
-    graph.modes.expect_same_state()
+    graph.modes.prepare_level()
     forced = [*map(space.force, args)]
     reals = [graph.symbols.symint(each) if type(each) is Sym else space.real_object(each) for each in forced]
     operands = tuple([graph.size_node(each.node.expr) if type(each) is torch.SymInt else each for each in reals])
-    node = graph.emit("call_function", enter, operands, None, enter.__name__)
+    node = graph.emit("call_function", enter, operands, None, _changing_modes(enter))
+    space.state(_Levels).opening.append(node)
     entered = space.native(enter, *reals)
     graph.modes.open(Level(space.step, functools.partial(leave, entered), wraps))
+    graph.assume_modes_are_set()
     return entered, node
 
 
 def _close(space: Space, leave: Any, *args: Any) -> Value:
-    if not space.graph.modes.levels:
+    graph, opening = space.graph, space.state(_Levels).opening
+    if not opening:
         return DECLINED
-    space.graph.emit("call_function", leave, args, None, leave.__name__)
-    return space.graph.modes.close()
+    first, last = opening.pop(), graph.emit("call_function", leave, args, None, _changing_modes(leave))
+    is_transform = graph.modes.levels[-1].wraps_tensors
+    result: Value = graph.modes.close()
+    graph.assume_modes_are_set()
+    if is_transform and not graph.modes.wraps_tensors:
+        graph.notes.transforms[first] = last
+    elif not graph.modes.wraps_tensors:
+        graph.notes.barriers.update((first, last))
+        graph.notes.unfused.update(dict.fromkeys((first, last), "inference mode begins or ends"))
+    return result
 
 
 def _transform(name: str) -> None:
@@ -79,13 +107,13 @@ def _use_dual(space: Space, /, *args: Value, **kwargs: Value) -> Value:
 def _enter_inference_mode(space: Space, function: Value, manager: Value) -> Value:
     mode = space.call(getattr, (manager, "mode"))
     _, node = _open(space, grad_mode._enter_inference_mode, (mode,), grad_mode._exit_inference_mode, wraps=False)
-    space.notes[grad_mode, space.force(manager)] = node
+    space.state(_Levels).inference_modes[space.force(manager)] = node
     return None
 
 
 @function_rule("torch.autograd.grad_mode", "inference_mode.__exit__")
 def _exit_inference_mode(space: Space, function: Value, manager: Value, *error: Value) -> Value:
-    node = space.notes.pop((grad_mode, space.force(manager)), None)
+    node = space.state(_Levels).inference_modes.pop(space.force(manager), None)
     if node is None:
         raise Unsupported("an inference mode that was entered outside the graph is left")
     return _close(space, grad_mode._exit_inference_mode, node)
@@ -99,16 +127,14 @@ def _grad(space: Space, function: Value, outputs: Value, inputs: Value, /, *args
         if isinstance(inputs, Obj) and issubclass(inputs.cls, torch.Tensor)
         else [*map(space.force, space.contents(inputs))]
     )
-    if not all(type(each) is TensorValue and each.meta and each.meta.is_unique for each in tensors):
-        space.graph.is_unfused = True  # a fused graph has no inner gradients, and no second ones
+    if not all(type(each) is TensorValue and each.meta and each.meta.is_opaque for each in tensors):
         raise Unsupported("`torch.autograd.grad` is called outside a transform", "Use torch.func.grad.")
     return record(space, space.real_object(function), "grad", (outputs, inputs, *args), kwargs)
 
 
 @function_rule("torch._functorch.vmap", "doesnt_support_saved_tensors_hooks.<locals>.fn")
 def _without_saved_tensor_hooks(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
-    hooks = probe(space, torch._C._autograd._top_saved_tensors_default_hooks, (False,), {})
-    if space.force(hooks) is not None:
+    if space.graph.modes.read(saved_tensor_hooks) is not SavedTensorHooks.NONE:
         return DECLINED
     return space.call(space.call(getattr, (function, "__wrapped__")), args, kwargs)
 

@@ -1,0 +1,206 @@
+"""One node of autograd for a compiled piece, which behaves as the piece's own operations would.
+
+Its backward pass reads no tensor that the program may have changed, unless plain autograd would read it too. To be
+differentiated again, it runs the piece once more, unfused.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+
+from tracer import internals
+from tracer.backend.kernels import Kernel
+from tracer.backend.templates import Template
+from tracer.graph import modes
+from tracer.graph.behaviour import storage_of
+
+_MOST_BYTES_TO_COPY = 1 << 16
+_DEVICES_WITH_AUTOCAST = ("cpu", "cuda")
+
+
+class Differentiable:
+    """A kernel at one place in a graph. What to copy is learned from its first run."""
+
+    def __init__(
+        self,
+        template: Template,
+        kernel: Kernel,
+        unprotected: Collection[int],
+        gives_gradient: Sequence[bool],
+        can_redraw: bool,
+    ) -> None:
+        self.template = template
+        self.kernel = kernel
+        self._unprotected = unprotected  # positions among the inputs, and then the outputs
+        self.gives_gradient = gives_gradient
+        self.count = len(gives_gradient)
+        self.constants = [position for position, gives in enumerate(gives_gradient) if not gives]
+        self.can_redraw = can_redraw
+        self.is_settled = False
+        self.generators = [torch.default_generator] * template.is_random
+        if template.is_random and torch.cuda.is_initialized():
+            self.generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+        self.has_hooks = internals.top_saved_tensor_hooks(False) is not None
+        self.shared_gradients: list[int] | None = None
+        switches = [
+            (setter, device)
+            for setter in (torch.set_autocast_enabled, torch.set_autocast_dtype)
+            for device in _DEVICES_WITH_AUTOCAST
+        ]
+        switches += [
+            (setter,)
+            for setter in (*internals.ATTENTION_SWITCHES, internals.set_default_dtype, internals.set_grad_enabled)
+        ]
+        self.settings = {switch: modes.read(switch) for switch in switches}
+
+    def __call__(self, *inputs: Any) -> Sequence[torch.Tensor]:
+        results: Sequence[torch.Tensor] = _apply(self, *inputs)
+        return results[: self.count]
+
+    def settle(self, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        slots, ends = self.template.key.slots, [*inputs, *results[: self.count]]
+        exposed = {storage_of(ends[position]) for position in self._unprotected}
+        saved = range(self.count, len(results))
+        self.saved_tensors = [position for position in saved if isinstance(results[position], torch.Tensor)]
+        self.copied = [position for position in self.saved_tensors if storage_of(results[position]) in exposed]
+        self.views = [position for position in range(self.count) if results[position]._is_view()]
+        tensors = [position for position, slot in enumerate(slots) if slot.dims is not None]
+        self.safe = [position for position in tensors if position not in self._unprotected]
+        unsafe = [position for position in tensors if position in self._unprotected]
+        self.parameters = [position for position in unsafe if type(inputs[position]) is torch.nn.Parameter]
+        self.aliased = [position for position in unsafe if position not in self.parameters]
+        self.passed_on = [position for position in self.aliased if slots[position].requires_grad]
+        self.kinds = [(output.dtype, output.device) for output in results[: self.count]]
+        self.is_settled = True
+
+
+class FusedPiece(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, piece: Differentiable, *inputs: Any) -> tuple[torch.Tensor, ...]:
+        if piece.generators:
+            ctx.random_states = [(generator, generator.get_state()) for generator in piece.generators]
+        results = list(piece.kernel.forward(list(inputs)))
+        if not piece.is_settled:
+            piece.settle(inputs, results)
+        for position in piece.copied:
+            results[position] = _copy(results[position])
+        for position in piece.views:  # autograd would not let the program write to a view that was made here
+            results[position] = results[position].detach()
+        outputs = results[: piece.count]
+        if piece.constants:
+            ctx.mark_non_differentiable(*[outputs[position] for position in piece.constants])
+
+        # An input that the program may change cannot be saved. A copy or an alias is, and gives it its history back.
+        others = [each if type(each) is int else None for each in inputs]
+        for position in piece.parameters:
+            others[position] = inputs[position]
+        ctx.versions = [(inputs[position], inputs[position]._version) for position in piece.parameters]
+        aliases = {}
+        for position in piece.aliased:
+            tensor = inputs[position]
+            is_small = tensor.nbytes <= _MOST_BYTES_TO_COPY
+            aliases[position] = _copy(tensor) if is_small else tensor.data
+            if not is_small and not tensor.is_inference():
+                ctx.versions.append((tensor.detach(), tensor._version))
+        tensors = [results[position] for position in piece.saved_tensors]
+        ctx.save_for_backward(*tensors, *[inputs[position] for position in piece.safe], *aliases.values())
+        for position in piece.saved_tensors:
+            results[position] = None
+        ctx.piece, ctx.other_inputs, ctx.other_results = piece, others, results[piece.count :]
+        ctx.set_materialize_grads(False)
+        if piece.count > 1:
+            ctx.shapes = [output.shape for output in outputs]
+        return (*outputs, *[aliases[position] for position in piece.passed_on])
+
+    @staticmethod
+    def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        piece: Differentiable = ctx.piece
+        gradients = list(given[: piece.count])
+        results: list[torch.Tensor | None]
+        if all(each is None for each in gradients):
+            results = [None] * len(ctx.other_inputs)
+        elif torch.is_grad_enabled():
+            results = _replay(ctx, piece, gradients)
+        else:
+            results = _run_backward(ctx, piece, gradients)
+        for position, gradient in zip(piece.passed_on, given[piece.count :], strict=True):
+            if gradient is not None:
+                earlier = results[position]
+                results[position] = gradient if earlier is None else earlier + gradient
+        return (None, *results)
+
+
+_apply: Callable[..., Any] = super(torch.autograd.Function, FusedPiece).apply  # type: ignore[misc]
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    """With the same strides, which a kernel relies on."""
+    if tensor.is_contiguous() and 1 not in tensor.shape:
+        return tensor.clone()
+    extent = 1 + sum([(size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)])
+    return tensor.as_strided((extent if tensor.numel() else 0,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
+
+
+def _run_backward(ctx: Any, piece: Differentiable, gradients: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
+    saved = list(ctx.other_results)
+    for position, tensor in zip(piece.saved_tensors, ctx.saved_tensors, strict=False):
+        saved[position - piece.count] = tensor
+    tensor = None
+    is_last = not internals.keeps_graph()
+    if is_last:
+        ctx.maybe_clear_saved_tensors()
+        ctx.versions = ()
+    if piece.count > 1:
+        for position, gradient in enumerate(gradients):
+            if gradient is None and piece.gives_gradient[position]:
+                dtype, device = piece.kinds[position]
+                gradients[position] = torch.zeros(ctx.shapes[position], dtype=dtype, device=device)
+    results = list(piece.kernel.backward(saved, gradients, is_last and not piece.has_hooks))
+    if piece.shared_gradients is None:
+        piece.shared_gradients = _sharing_memory(results)
+    for position in piece.shared_gradients:  # or two leaves could end up with one `grad`
+        results[position] = results[position].clone()
+    return results
+
+
+def _sharing_memory(gradients: list[torch.Tensor | None]) -> list[int]:
+    first: dict[int, torch.Tensor] = {}
+    found = [(position, each) for position, each in enumerate(gradients) if each is not None]
+    return [position for position, each in found if first.setdefault(storage_of(each), each) is not each]
+
+
+def _replay(ctx: Any, piece: Differentiable, gradients: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
+    is_changed = any(tensor._version != version for tensor, version in ctx.versions)
+    if is_changed or (piece.template.is_random and not piece.can_redraw):
+        cause = "an input has been written to since" if is_changed else "the backend drew its own random numbers"
+        raise RuntimeError(f"`create_graph=True` runs a compiled forward pass again, and cannot, because {cause}")
+    inputs = list(ctx.other_inputs)
+    for position, tensor in zip(
+        [*piece.safe, *piece.aliased], ctx.saved_tensors[len(piece.saved_tensors) :], strict=True
+    ):
+        inputs[position] = tensor
+    slots = piece.template.key.slots
+    for position, each in enumerate(inputs):  # so that the gradient stops here, and runs no hook of the input's
+        if isinstance(each, torch.Tensor):
+            inputs[position] = each.view_as(each) if slots[position].requires_grad else each.detach()
+    with contextlib.ExitStack() as stack:
+        stack.callback(modes.apply, {switch: modes.read(switch) for switch in piece.settings})
+        modes.apply(piece.settings)
+        for generator, state in getattr(ctx, "random_states", ()):
+            stack.callback(generator.set_state, generator.get_state())
+            generator.set_state(state)
+        outputs = piece.template.unfused(*inputs)
+    pairs = [pair for pair in zip(outputs, gradients, strict=True) if pair[1] is not None and pair[0].requires_grad]
+    wanted = [position for position, slot in enumerate(slots) if slot.requires_grad and inputs[position].requires_grad]
+    results: list[torch.Tensor | None] = [None] * len(inputs)
+    if pairs and wanted:
+        roots, seeds = zip(*pairs, strict=True)
+        starts = [inputs[position] for position in wanted]
+        found = torch.autograd.grad(roots, starts, seeds, create_graph=True, allow_unused=True)
+        for position, gradient in zip(wanted, found, strict=True):
+            results[position] = gradient
+    return results

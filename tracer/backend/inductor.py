@@ -1,0 +1,241 @@
+"""Inductor: the settings under which it computes what ATen does, and its kernels called with no wrapper."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from tracer import exclusive, internals
+from tracer.graph.metas import hint
+
+EXACT_OPTIONS = {
+    "fallback_random": True,  # draw what plain Python draws
+    "joint_graph_constant_folding": False,  # which returns `x` itself for `x + 0`
+    "emulate_precision_casts": True,  # or a cast to 16 bits and back is dropped
+}
+_NEED_THE_WRAPPER = ("triton.cudagraphs", "freezing", "cpp_wrapper", "fx_wrapper")
+
+Call = Callable[[list[Any]], Sequence[Any]]
+
+
+@dataclasses.dataclass(eq=False)
+class Direct:
+    """A Kernel of the two functions that Inductor generated."""
+
+    call_forward: Call
+    call_backward: Call | None = None
+    taken: Sequence[int] = ()  # for each input of the backward pass but the gradients, a position among the saved
+    gradients: Sequence[
+        tuple[int, Sequence[int] | None]
+    ] = ()  # an output, and the order of dimensions if it is unusual
+    overwritten: Sequence[int] = ()  # the inputs of the backward pass that it uses for its own buffers
+    has_autocast: bool = False
+
+    @functools.cached_property
+    def forward(self) -> Call:
+        return functools.partial(_without_autocast, self.call_forward) if self.has_autocast else self.call_forward
+
+    def backward(self, saved: list[Any], gradients: list[Any], is_last: bool) -> Sequence[Any]:
+        inputs = [saved[position] for position in self.taken]
+        saved.clear()
+        for position in () if is_last else self.overwritten:
+            each = inputs[position]
+            inputs[position] = each.new_empty_strided(each.shape, each.stride()).copy_(each)
+        for position, order in self.gradients:
+            inputs.append(gradients[position].contiguous() if order is None else _in_order(gradients[position], order))
+        gradients.clear()
+        assert self.call_backward is not None
+        return (
+            _without_autocast(self.call_backward, inputs)
+            if internals.is_any_autocast_enabled()
+            else self.call_backward(inputs)
+        )
+
+
+def _without_autocast(call: Call, inputs: list[Any]) -> Sequence[Any]:
+    with internals.DisableAutocast():
+        return call(inputs)
+
+
+def _in_order(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    return tensor.permute(*order).contiguous().permute(*sorted(range(len(order)), key=order.__getitem__))
+
+
+def _floor_divide(dividend: Any, divisor: Any) -> Any:
+    """ATen takes the remainder off first, where Inductor would round the quotient and then take its floor."""
+    tensor = dividend if isinstance(dividend, torch.Tensor) else divisor
+    dtype = torch.result_type(dividend, divisor)
+    if not dtype.is_floating_point:
+        return NotImplemented
+    wide = torch.promote_types(dtype, torch.float32)
+    a, b = [
+        each.to(wide) if isinstance(each, torch.Tensor) else tensor.new_full((), each, dtype=wide)
+        for each in (dividend, divisor)
+    ]
+    remainder = torch.fmod(a, b)
+    quotient = (a - remainder) / b - ((remainder != 0) & ((b < 0) != (remainder < 0))).to(wide)
+    whole = quotient.floor()
+    whole = torch.where(quotient == 0, torch.copysign(quotient, a / b), whole + (quotient - whole > 0.5).to(wide))
+    return torch.where(b == 0, a / b, whole).to(dtype)
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    table, aten = dict(internals.late.select_decomp_table()), torch.ops.aten
+
+    def first(ours: Callable[..., Any], op: Any) -> None:
+        theirs = table.get(op, lambda *args, **kwargs: NotImplemented)
+
+        def decompose(*args: Any, **kwargs: Any) -> Any:
+            result = ours(*args, **kwargs)
+            return theirs(*args, **kwargs) if result is NotImplemented else result
+
+        table[op] = decompose
+
+    def divide(dividend: Any, divisor: Any, *, rounding_mode: str | None = None) -> Any:
+        return _floor_divide(dividend, divisor) if rounding_mode == "floor" else NotImplemented
+
+    def rejecting_negatives(op: Any, position: int, size_of: Callable[..., int]) -> None:
+        """Inductor counts a negative index from the end."""
+        theirs = table[op]
+
+        def decompose(*args: Any, **kwargs: Any) -> Any:
+            index = args[position]
+            return theirs(
+                *args[:position], torch.where(index < 0, size_of(*args), index), *args[position + 1 :], **kwargs
+            )
+
+        table[op] = decompose
+
+    for op in (aten.div.Tensor_mode, aten.div.Scalar_mode):
+        first(divide, op)
+    for op in (aten.floor_divide.default, aten.floor_divide.Scalar):
+        first(_floor_divide, op)
+    rejecting_negatives(aten.index_select.default, 2, lambda tensor, dim, _: tensor.size(dim) if tensor.dim() else 1)
+    return table
+
+
+class Inductor:
+    def __init__(self, mode: str | None, options: dict[str, Any] | None) -> None:
+        given = (
+            internals.InductorWrapper(mode, options, None).config if mode not in (None, "default") or options else {}
+        )
+        self.options: dict[str, Any] = EXACT_OPTIONS | given
+
+    def is_on(self, option: str) -> bool:
+        if option in self.options or not internals.is_loaded("inductor_config"):
+            return bool(self.options.get(option))
+        return bool(
+            functools.reduce(
+                lambda owner, name: getattr(owner, name, None), option.split("."), internals.late.inductor_config
+            )
+        )
+
+    @property
+    def needs_wrapper(self) -> bool:
+        return any(map(self.is_on, _NEED_THE_WRAPPER))
+
+    def __call__(self, module: fx.GraphModule, examples: list[Any], **hooks: Any) -> Any:
+        with internals.late.inductor_config.patch({k: v for k, v in self.options.items() if k in EXACT_OPTIONS}):
+            decompositions = _decompositions() if self.options["fallback_random"] else None
+        return internals.late.compile_fx(
+            module, examples, config_patches=self.options, decompositions=decompositions, **hooks
+        )
+
+    def compile_direct(
+        self, module: fx.GraphModule, examples: list[Any], on_complete: Callable[[Direct], None]
+    ) -> Direct | None:
+        """None if AOTAutograd's wrapper has work to do. The backward pass is compiled when it is first needed."""
+        inner, count = internals.late.compile_fx_inner, len(module.graph.output_node().args[0])  # type: ignore[arg-type]
+        context, made = internals.TracingContext.get(), list[Direct]()
+        saved_names: list[str | None] = []
+
+        def take_over(graph: fx.GraphModule, inputs: list[Any], is_backward: bool = False, **options: Any) -> Any:
+            if not _is_plain(context.fw_metadata) or (not is_backward and len(inputs) != len(examples)):
+                raise _NeedsWrapper
+            options["static_input_idxs"] = ()  # whose alignment would go unchecked
+            if is_backward:
+                _prepare_backward(made[0], graph, inputs, saved_names, context.fw_metadata)
+                compile_now = functools.partial(inner, graph, inputs, is_backward=True, **options)
+                made[0].call_backward = functools.partial(
+                    self._compile_backward, made[0], compile_now, context, on_complete
+                )
+                if any(type(each) is torch.SymInt for each in inputs):  # it may add to what is assumed
+                    made[0].call_backward([])
+                return _unused
+            results = graph.graph.output_node().args[0]
+            saved_names.extend([getattr(node, "name", None) for node in results[count:]])  # type: ignore[index]
+            compiled = inner(graph, inputs, **options)
+            made.append(Direct(compiled.current_callable))
+            return compiled
+
+        has_autocast = internals.is_any_autocast_enabled()
+        try:
+            with internals.late.functorch_config.patch(force_non_lazy_backward_lowering=True):
+                self(module, examples, inner_compile=take_over)
+        except _NeedsWrapper:
+            return None
+        made[0].has_autocast = has_autocast
+        if made[0].call_backward is None:
+            on_complete(made[0])
+        return made[0]
+
+    def _compile_backward(
+        self,
+        direct: Direct,
+        compile_now: Callable[[], Any],
+        context: Any,
+        on_complete: Callable[[Direct], None],
+        inputs: list[Any],
+    ) -> Sequence[Any]:
+        with (
+            exclusive.compiling(),
+            torch.no_grad(),
+            internals.tracing(context),
+            internals.late.inductor_config.patch(self.options),
+        ):
+            direct.call_backward = call = compile_now().current_callable
+            on_complete(direct)
+        return call(inputs) if inputs else ()
+
+
+class _NeedsWrapper(BaseException):
+    pass
+
+
+def _unused(inputs: list[Any]) -> None:
+    raise AssertionError("AOTAutograd's wrapper has been called")
+
+
+_unused._boxed_call = True  # type: ignore[attr-defined]
+
+
+def _is_plain(metadata: Any) -> bool:
+    """Whether the generated functions take and give just the piece's own inputs and outputs."""
+    has_extras = metadata.num_mutated_inp_runtime_indices or metadata.num_intermediate_bases or metadata.tokens
+    return not (has_extras or metadata.num_outputs_aliased or metadata.num_graphsafe_rng_states)
+
+
+def _prepare_backward(
+    direct: Direct, graph: fx.GraphModule, inputs: list[Any], saved_names: list[str | None], metadata: Any
+) -> None:
+    placeholders = graph.graph.find_nodes(op="placeholder")
+    outputs = [position for position, info in enumerate(metadata.output_info) if info.requires_grad]
+    count = len(placeholders) - len(outputs)
+    if not all(node.name in saved_names for node in placeholders[:count]) or count != len(saved_names):
+        raise _NeedsWrapper
+    direct.taken = [saved_names.index(node.name) for node in placeholders[:count]]
+    direct.overwritten = list(metadata.bw_donated_idxs or ())
+    gradients = []
+    for position, example in zip(outputs, inputs[count:], strict=True):
+        order = sorted(range(example.dim()), key=lambda dim: -hint(example.stride(dim)))
+        is_usual = [dim for dim in order if hint(example.size(dim)) > 1] == sorted(
+            d for d in order if hint(example.size(d)) > 1
+        )
+        gradients.append((position, None if is_usual else order))
+    direct.gradients = gradients

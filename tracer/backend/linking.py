@@ -1,0 +1,137 @@
+"""Prints the function that runs a graph's pieces in turn. Plain autograd joins them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from tracer import internals
+from tracer.backend import repeats
+from tracer.backend.pieces import Piece
+from tracer.backend.printing import Listing
+from tracer.backend.sites import Shared, Site
+from tracer.backend.templates import Draft, settings_for, with_modes
+from tracer.backend.units import Units
+from tracer.graph.modes import GRAD_MODE, Settings, calls_to_reach
+
+
+def link(units: Units, pieces: list[Piece], share: Callable[[Draft], Shared]) -> tuple[Callable[..., Any], list[int]]:
+    """Also gives each piece the number of its template, or -1 if it is not fused."""
+    linker, numbers = _Linker(units), dict[Shared, int]()
+    kinds = []
+    for piece in pieces:
+        if piece.is_fused:
+            draft = Draft(units, piece)
+            shared = share(draft)
+            linker.add_fused(piece, draft, shared)
+        else:
+            linker.add_unfused(piece)
+        kinds.append(numbers.setdefault(shared, len(numbers)) if piece.is_fused else -1)
+    return linker.finish(), kinds
+
+
+class _Linker:
+    def __init__(self, units: Units) -> None:
+        self._units = units
+        graph = self._graph = units.graph
+        self._listing = Listing(graph.module, [argument.node for argument in graph.arguments])
+        self._present = dict(graph.initial)
+        ops = graph.notes.ops.values()
+        is_unpredictable = any(op.behaviour.is_foreign or op.behaviour.reads_data for op in ops)
+        metas = set(graph.notes.metas.values())
+        self._are_strides_sure = not (is_unpredictable or graph.symbols or any(meta.has_data_sizes for meta in metas))
+        final = graph.risks.point_of_no_return
+        self._first_final = units.maker[final].index if final in units.maker else len(units.list)
+        self._unannounced: list[fx.Node] = []  # written by kernels, which leave versions alone
+
+    def _set_modes(self, settings: Settings) -> None:
+        for call in calls_to_reach(settings, self._present):
+            self._listing.call(*call)
+        self._present.update(settings)
+
+    def _add(self, node: fx.Node) -> None:
+        for each in node.all_input_nodes:
+            if each not in self._listing.names:
+                self._add(each)
+        self._listing.add(node)
+
+    def _announce_writes(self) -> None:
+        if self._unannounced:
+            self._listing.call(torch.autograd.graph.increment_version, self._unannounced)
+            self._unannounced = []
+
+    def add_unfused(self, piece: Piece) -> None:
+        if not all(unit.is_view for unit in piece.units):
+            self._announce_writes()
+        for step in with_modes(self._graph, piece.units, self._present, ignores_grad=False):
+            if isinstance(step, fx.Node):
+                self._add(step)
+            else:
+                self._listing.call(*step)
+
+    def add_fused(self, piece: Piece, draft: Draft, shared: Shared) -> None:
+        listing, metas = self._listing, self._graph.notes.metas
+        copied_back = [node for node in piece.written if node not in piece.replaced] if piece.differentiable else []
+        if piece.differentiable:
+            self._announce_writes()
+        self._set_modes(settings_for(self._graph, piece))
+
+        def given(node: fx.Node) -> str:
+            may_require_grad = node in metas and (
+                metas[node].requires_grad or self._units.base_of(node) in self._units.written
+            )
+            is_detached = piece.differentiable and may_require_grad and node not in piece.with_gradients
+            return listing.use(node) + ".detach()" * bool(is_detached) + ".clone()" * (node in copied_back)
+
+        call = f"{listing.code.name(self._site(piece, draft, shared))}.run({', '.join(map(given, draft.inputs))})"
+        targets = {node: listing.names[node] for node in copied_back}
+        listing.assign(draft.results, call, unpacks=bool(draft.results))
+        if copied_back:
+            self._copy_back(piece, targets)
+        elif not piece.differentiable:
+            self._unannounced += [node for node in piece.written if self._bumps_version(piece, node)]
+
+    def _copy_back(self, piece: Piece, targets: dict[fx.Node, str]) -> None:
+        listing = self._listing
+        self._set_modes({GRAD_MODE: False})
+        sources = listing.argument([*targets])
+        listing.names.update(targets)
+        ends = [listing.use(node) + ".data" * (not self._bumps_version(piece, node)) for node in targets]
+        listing.assign((), f"{listing.code.name(internals.copy_each)}([{', '.join(ends)}], {sources})", False)
+
+    def _bumps_version(self, piece: Piece, node: fx.Node) -> bool:
+        base, hidden = self._units.base_of(node), self._graph.notes.unversioned
+        writes = [
+            (unit, target) for unit in piece.units for target in unit.writes if self._units.base_of(target) is base
+        ]
+        return any(unit.ops[0].behaviour.bumps_versions and target not in hidden for unit, target in writes)
+
+    def _site(self, piece: Piece, draft: Draft, shared: Shared) -> Site:
+        metas, region = self._graph.notes.metas, piece.units[0].region
+        ends = [*draft.inputs, *draft.results]
+        is_private = [False] * len(ends)
+        for position, node in enumerate(ends):  # a copy is given in place of an input that is copied back
+            is_private[position] = node in piece.written and node not in piece.replaced
+
+        def is_unsure(node: fx.Node) -> bool:
+            if node not in metas or metas[node].is_symbolic or metas[node].has_data_sizes:
+                return True
+            return not self._are_strides_sure and node.op != "placeholder"
+
+        unsure = [position for position, node in enumerate(draft.inputs) if is_unsure(node)]
+        return Site(
+            shared,
+            unprotected=[p for p, node in enumerate(ends) if node in piece.unprotected and not is_private[p]],
+            gives_gradient=[node in piece.differentiable for node in draft.results],
+            unsure=unsure or None,
+            by_size=isinstance(region, repeats.Repeat) and region.has_many_shapes,
+            needs_plain_errors=piece.units[-1].index > self._first_final and any(unit.can_fail for unit in piece.units),
+        )
+
+    def finish(self) -> Callable[..., Any]:
+        self._announce_writes()
+        self._set_modes(self._graph.initial)
+        return self._listing.function(self._graph.outputs)

@@ -1,0 +1,165 @@
+"""The places at which a graph calls its pieces. Each is compiled when it is first reached, for the real inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from tracer import exclusive, internals
+from tracer.backend.autograd import Differentiable
+from tracer.backend.kernels import Kernel
+from tracer.backend.signatures import Signature, signature_of
+from tracer.backend.templates import Template
+from tracer.errors import BackendError
+from tracer.graph.symbols import check_of
+
+_log = logging.getLogger("tracer")
+_MOST_VARIANTS = 4  # for one signature, each under other assumptions about its sizes
+_MOST_SIZES_TO_REMEMBER = 4096
+
+Run = Callable[..., Sequence[Any]]
+
+
+class Variant(NamedTuple):
+    kernel: Kernel | None  # None if the backend cannot fuse the template
+    assumed: str
+
+
+class PieceCompiler(Protocol):
+    draws_as_plain: bool
+
+    def compile_piece(
+        self, template: Template, signature: Signature, values: list[int], args: Sequence[Any]
+    ) -> Variant: ...
+
+
+@dataclasses.dataclass(eq=False)
+class Shared:
+    """A template with all that has been compiled from it, for every site that has it."""
+
+    template: Template
+    compiler: PieceCompiler
+    variants: dict[Signature, list[Variant]] = dataclasses.field(default_factory=dict)
+
+    def kernel_for(self, args: Sequence[Any], by_size: bool) -> Kernel | None:
+        signature, values = signature_of(self.template.key.slots, args, by_size)
+        variants = self.variants.setdefault(signature, [])
+        for kernel, assumed in variants:
+            if not values or check_of(assumed, len(values))(*values):
+                return kernel
+        if len(variants) >= _MOST_VARIANTS:
+            _log.info("a piece runs unfused, since its sizes keep asking for new kernels")
+            return None
+        with exclusive.compiling():
+            variants.append(self.compiler.compile_piece(self.template, signature, values, args))
+        return variants[-1].kernel
+
+
+class Site:
+    def __init__(
+        self,
+        shared: Shared,
+        unprotected: Sequence[int],
+        gives_gradient: Sequence[bool],
+        unsure: Sequence[int] | None,
+        by_size: bool,
+        needs_plain_errors: bool,
+    ) -> None:
+        """`unsure` are the inputs whose sizes or strides may differ between calls. None if there are none."""
+        self._shared = shared
+        self._unprotected = unprotected
+        self._gives_gradient = gives_gradient
+        self._unsure = unsure or ()
+        self._by_size = by_size
+        self._needs_plain_errors = needs_plain_errors
+        self._runs: dict[object, Run] = {}  # by sizes
+        self._callers: dict[Kernel | None, Run] = {}
+        self.run: Run = self._run_once if unsure is None else self._run_by_sizes
+
+    def _run_once(self, *args: Any) -> Sequence[Any]:
+        run, results = self._bind(args)
+        self.run = run
+        return results
+
+    def _run_by_sizes(self, *args: Any) -> Sequence[Any]:
+        key = tuple(
+            [arg if type(arg := args[position]) is int else (arg.shape, arg.stride()) for position in self._unsure]
+        )
+        run = self._runs.get(key)
+        if run is not None:
+            return run(*args)
+        if len(self._runs) >= _MOST_SIZES_TO_REMEMBER:
+            self._runs.clear()
+        self._runs[key], results = self._bind(args)
+        return results
+
+    def _bind(self, args: Sequence[Any]) -> tuple[Run, Sequence[Any]]:
+        """How to run the piece on inputs like these, and its results for them."""
+        template = self._shared.template
+        kernel = None if _is_not_worth_a_kernel(template, args) else self._shared.kernel_for(args, self._by_size)
+        if kernel in self._callers:
+            return self._callers[kernel], self._callers[kernel](*args)
+        run = self._caller(kernel)
+        state = torch.get_rng_state() if template.is_random else None
+        try:
+            results = run(*args)
+        except Exception as error:
+            if kernel is None or template.mutates or template.has_effects or internals.top_saved_tensor_hooks(False):
+                raise
+            if state is not None:
+                torch.set_rng_state(state)
+            run = self._caller(None)
+            results = run(*args)
+            _log.info("a piece runs unfused, since its kernel raised %r where plain torch does not", error)
+        self._callers[kernel] = run
+        return run, results
+
+    def _caller(self, kernel: Kernel | None) -> Run:
+        template = self._shared.template
+        if kernel is None:
+            return functools.partial(_run_unfused, template)
+        run: Run
+        if template.is_differentiable:
+            can_redraw = self._shared.compiler.draws_as_plain
+            run = Differentiable(template, kernel, self._unprotected, self._gives_gradient, can_redraw)
+        else:
+            run = functools.partial(_run_kernel, kernel.forward)
+        can_repeat = self._needs_plain_errors and not (template.mutates or template.has_effects)
+        return functools.partial(_with_plain_errors, run, template) if can_repeat else run
+
+
+def _is_not_worth_a_kernel(template: Template, args: Sequence[Any]) -> bool:
+    """Sizes of 0 and 1 would each need their own, and are quick as they are. No backend takes a huge int."""
+    for slot, arg in zip(template.key.slots, args, strict=True):
+        if slot.dims is None and arg.bit_length() > 61:
+            return True
+        if template.has_data_sizes and slot.dims:
+            if any(type(dim) is int and size < 2 for dim, size in zip(slot.dims, arg.shape, strict=True)):
+                return True
+    return False
+
+
+def _run_kernel(forward: Callable[[list[Any]], Sequence[Any]], *args: Any) -> Sequence[Any]:
+    return forward([*args])
+
+
+def _run_unfused(template: Template, *args: Any) -> Sequence[Any]:
+    results: Sequence[Any] = template.unfused(*args)
+    return results
+
+
+def _with_plain_errors(run: Run, template: Template, *args: Any) -> Sequence[Any]:
+    """For a graph that plain Python cannot run again, to raise the error in ATen's words."""
+    try:
+        return run(*args)
+    except BackendError:
+        raise
+    except Exception:
+        if internals.top_saved_tensor_hooks(False):
+            raise
+    return _run_unfused(template, *args)

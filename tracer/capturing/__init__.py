@@ -1,0 +1,1 @@
+"""Interprets one segment of a call, and makes a program of it."""

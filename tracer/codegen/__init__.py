@@ -1,0 +1,1 @@
+"""Prints facts and writes: as a guard, as a watch, and in words."""

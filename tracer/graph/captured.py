@@ -1,0 +1,113 @@
+"""A finished graph, with all that a backend may need to know about its nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from tracer.errors import Location
+from tracer.facts.inputs import Input
+from tracer.graph.behaviour import Behaviour
+from tracer.graph.metas import Meta
+from tracer.graph.modes import SavedTensorHooks, Settings
+from tracer.graph.symbols import Symbol
+from tracer.machine.frame import Activation
+
+
+class Argument(NamedTuple):
+    node: fx.Node
+    source: Input
+    example: Any
+
+
+class Op(NamedTuple):
+    """One operation. Nodes that only pick a result, compute a size or set a mode have none."""
+
+    behaviour: Behaviour
+    operands: list[fx.Node]  # the tensors, which the positions of the behaviour count
+    results: list[fx.Node]  # the new ones
+    settings: Settings  # a switch that is missing is as it was at the start
+    activation: Activation
+    pc: int
+
+
+@dataclasses.dataclass
+class Notes:
+    ops: dict[fx.Node, Op] = dataclasses.field(default_factory=dict)
+    metas: dict[fx.Node, Meta] = dataclasses.field(default_factory=dict)
+    bases: dict[fx.Node, fx.Node] = dataclasses.field(default_factory=dict)
+    """For each tensor that may share the memory of another, the one that owns it."""
+    unfused: dict[fx.Node, str] = dataclasses.field(default_factory=dict)
+    """The operations that must run as they are, whatever the backend, each with the reason."""
+    switches: set[fx.Node] = dataclasses.field(default_factory=set)
+    transforms: dict[fx.Node, fx.Node] = dataclasses.field(default_factory=dict)
+    """The first and last node of each outermost transform."""
+    barriers: set[fx.Node] = dataclasses.field(default_factory=set)
+    """No operation may move past these."""
+    watched: set[fx.Node] = dataclasses.field(default_factory=set)
+    """Tensors whose gradients the graph itself asks for or starts from."""
+    reshaped: set[fx.Node] = dataclasses.field(default_factory=set)
+    """Tensors whose metadata is only right for a time."""
+    unversioned: set[fx.Node] = dataclasses.field(default_factory=set)
+    """Aliases through `data`, a write to which autograd does not notice."""
+    copies: set[fx.Node] = dataclasses.field(default_factory=set)
+    """Calls of `contiguous` that are expected to return their operand."""
+
+
+def stack_of(op: Op) -> list[Location]:
+    """The user's frames that led to an operation, from the outermost."""
+    stack, activation, pc = [], op.activation, op.pc
+    while True:
+        if not activation.is_ours:
+            stack.append(activation.routine.location(pc))
+        if activation.caller is None:
+            return stack[::-1]
+        activation, pc = activation.caller, activation.call_pc
+
+
+def gradient_edges(op: Op) -> Iterator[tuple[fx.Node, list[fx.Node]]]:
+    """Each tensor to which `op` gives a history, with the operands that get its gradient."""
+    ends = [*op.results, *[op.operands[position] for position in op.behaviour.writes]]
+    for end, positions in zip(ends, op.behaviour.flows, strict=False):
+        if positions:
+            yield end, [op.operands[position] for position in positions]
+
+
+class Risks(NamedTuple):
+    """What a rollback needs to know."""
+
+    written: dict[fx.Node, list[fx.Node]]  # each input that is written to, with the operations that do it
+    undone_otherwise: set[fx.Node]  # those of the operations for which no copy of the input is needed
+    logs: bool  # whether the graph adds to the undo log
+    point_of_no_return: fx.Node | None  # the first operation that cannot be undone
+    has_handlers: bool  # whether the program may catch what an operation raises
+
+
+@dataclasses.dataclass
+class Graph:
+    module: fx.GraphModule
+    arguments: list[Argument]
+    notes: Notes
+    risks: Risks
+    initial: Settings
+    had_levels: bool
+    hooks: SavedTensorHooks
+    symbols: list[Symbol]
+    shape_env: Any
+    fake_mode: Callable[[], Any]
+    unfused_whole: str | None
+    """Why none of it may be fused, if that is so."""
+
+    @property
+    def outputs(self) -> tuple[fx.Node, ...]:
+        (output,) = self.module.graph.find_nodes(op="output")
+        outputs: tuple[fx.Node, ...] = output.args[0]
+        return outputs
+
+    @property
+    def gpus(self) -> set[torch.device]:
+        return {meta.device for meta in set(self.notes.metas.values()) if meta.device.type == "cuda"}

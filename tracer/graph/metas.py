@@ -1,0 +1,119 @@
+"""Tensor metadata."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, Final, TypeAlias
+
+import torch
+
+from tracer.facts.tensors import is_ordinary
+
+
+class _Unknown(enum.Enum):
+    FROM_DATA = enum.auto()
+
+
+FROM_DATA: Final = _Unknown.FROM_DATA
+"""A size that only the graph knows. Nothing is assumed of it, not even that two are equal."""
+
+Size: TypeAlias = "int | torch.SymInt | _Unknown"
+
+
+def hint(size: Any) -> Any:
+    """The present value of a size."""
+    return size.node.hint if type(size) is torch.SymInt else size
+
+
+def as_int_if_fixed(size: Any) -> Any:
+    return int(size.node.expr) if type(size) is torch.SymInt and size.node.expr.is_number else size
+
+
+def size_key(size: Size) -> object:
+    """A form of a size that can be compared without assuming anything."""
+    return size.node.expr if type(size) is torch.SymInt else size
+
+
+class Meta:
+    """All that a capture knows about a tensor. Equal ones are one object, except the opaque."""
+
+    __slots__ = (
+        "device",
+        "dtype",
+        "fakes",
+        "has_data_sizes",
+        "is_opaque",
+        "is_symbolic",
+        "requires_grad",
+        "shape",
+        "stride",
+        "zeros",
+    )
+
+    def __init__(
+        self,
+        dtype: torch.dtype,
+        device: torch.device,
+        requires_grad: bool,
+        shape: tuple[Any, ...],
+        stride: tuple[Any, ...],
+    ) -> None:
+        self.dtype = dtype
+        self.device = device
+        self.requires_grad = requires_grad
+        self.shape = shape
+        self.stride = stride  # empty if a size comes from data
+        kinds = {*map(type, shape), *map(type, stride)}
+        self.is_symbolic = torch.SymInt in kinds
+        self.has_data_sizes = _Unknown in kinds
+        self.is_opaque = False  # if so, its one fake has state that these fields do not tell
+        self.fakes: list[torch.Tensor] = []  # several, so that the operands of one op differ
+        self.zeros: list[torch.Tensor] = []  # likewise, for trials
+
+    @property
+    def nbytes(self) -> int:
+        """In this call. A size that comes from data counts as 1."""
+        count = self.dtype.itemsize
+        for size in self.shape:
+            count *= 1 if size is FROM_DATA else hint(size)
+        return count
+
+
+class Metas:
+    def __init__(self) -> None:
+        self._known: dict[object, Meta] = {}
+
+    def get(
+        self,
+        dtype: torch.dtype,
+        device: torch.device,
+        requires_grad: bool,
+        shape: tuple[Any, ...],
+        stride: tuple[Any, ...],
+    ) -> Meta:
+        sizes = shape + stride
+        if torch.SymInt in map(type, sizes):
+            shape, stride = (tuple(map(as_int_if_fixed, each)) for each in (shape, stride))
+            sizes = tuple(map(size_key, shape + stride))
+        key = (dtype, device, requires_grad, len(shape), sizes)
+        found = self._known.get(key)
+        if found is None:
+            found = self._known[key] = Meta(dtype, device, requires_grad, shape, stride)
+        return found
+
+    def resized(self, meta: Meta, convert: Any) -> Meta:
+        shape, stride = tuple(map(convert, meta.shape)), tuple(map(convert, meta.stride))
+        return self.get(meta.dtype, meta.device, meta.requires_grad, shape, stride)
+
+    def with_grad(self, meta: Meta, requires_grad: bool) -> Meta:
+        return self.get(meta.dtype, meta.device, requires_grad, meta.shape, meta.stride)
+
+    def of_result(self, tensor: torch.Tensor, is_opaque: bool) -> Meta:
+        is_described = is_ordinary(tensor)
+        fields = (tensor.dtype, tensor.device, tensor.requires_grad, tuple(tensor.shape))
+        if is_described and not is_opaque:
+            return self.get(*fields, tensor.stride())
+        meta = Meta(*fields, tensor.stride() if is_described else ())
+        vars(tensor)["constant"] = None  # or a fake would compute with the values that it was made from
+        meta.fakes, meta.is_opaque = [tensor], True
+        return meta

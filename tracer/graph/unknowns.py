@@ -1,0 +1,128 @@
+"""Predicts operations whose shapes depend on data, with torch's unbacked symbols.
+
+Each prediction gets symbols of its own, so what a fake kernel assumes of one never reaches a later operation.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import torch
+
+from tracer import internals
+from tracer.errors import Unsupported
+from tracer.graph import fakes
+from tracer.graph.behaviour import Behaviour, Observer
+from tracer.graph.isolation import Isolated
+from tracer.graph.metas import FROM_DATA, Meta, Metas, size_key
+from tracer.graph.operation import NumberFromData, Operation, Prediction, Result
+from tracer.graph.summary import summarize
+
+_NUMBER_CLASSES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_DEPENDENCE = (internals.fake_tensor.DataDependentOutputException, internals.fake_tensor.DynamicOutputShapeException)
+
+
+def depends_on_data(error: Exception) -> bool:
+    """Whether fake tensors failed for want of values."""
+    is_unallocated = "data is not allocated" in str(error) or "Cannot access data pointer" in str(error)
+    return isinstance(error, _DEPENDENCE) or is_unallocated
+
+
+def with_sample(operation: Operation) -> Operation:
+    """`operation`, with a 1 for each number that the graph computes."""
+
+    def run(tensors: list[torch.Tensor], convert: Any) -> object:
+        return operation.run(tensors, lambda number: number(1) if isinstance(number, type) else convert(number))
+
+    return operation._replace(run=run, numbers=[each for each in operation.numbers if not isinstance(each, type)])
+
+
+def has_fixed_shapes(operation: Operation, predicted: Prediction) -> bool:
+    """Whether no number that the graph computes could change the metadata that a sample gave."""
+    has_ints = any(each is int for each in operation.numbers)
+    behaviour = predicted.behaviour
+    return behaviour.dispatches and (behaviour.is_elementwise or (bool(predicted.written) and not has_ints))
+
+
+class Unknowns:
+    def __init__(self, metas: Metas) -> None:
+        self._metas = metas
+
+    @functools.cached_property
+    def _mode(self) -> fakes.ObservingMode:
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        return fakes.ObservingMode(ShapeEnv(allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True))
+
+    def predict(self, operation: Operation) -> Prediction:
+        if operation.is_opaque:
+            raise Unsupported(f"`{operation.name}` is given sizes that depend on data, inside a transform")
+        mode, observer = self._mode, Observer(Behaviour(operation.name))
+        env = mode.shape_env
+        assert env is not None
+        ours: dict[object, torch.SymInt] = {}  # for each symbol of the guard
+        theirs: dict[object, torch.SymInt] = {}
+
+        def unknown(size: Any, is_size: bool = True) -> Any:
+            if size in (float, bool) if isinstance(size, type) else type(size) is int:
+                return size if type(size) is int else size(1)
+            if size_key(size) in ours:
+                return ours[size_key(size)]
+            symbol = env.create_unbacked_symint()
+            if is_size:
+                internals.check(symbol >= 0)
+            if type(size) is torch.SymInt:
+                ours[size_key(size)], theirs[symbol.node.expr] = symbol, size
+            return symbol
+
+        def stand_in(meta: Meta) -> torch.Tensor:
+            if meta.has_data_sizes or meta.is_symbolic:
+                shape = tuple(map(unknown, meta.shape))
+                strides = tuple([math.prod(shape[dim + 1 :]) for dim in range(len(shape))])
+                meta = Meta(meta.dtype, meta.device, meta.requires_grad, shape, strides)
+            return fakes.make_fake(mode, meta, is_leaf=False)
+
+        def known(size: Any) -> Any:
+            if type(size) is not torch.SymInt:
+                return size
+            return int(size.node.expr) if size.node.expr.is_number else theirs.get(size.node.expr, FROM_DATA)
+
+        def meta_of(tensor: torch.Tensor) -> Meta:
+            if tensor.layout is not torch.strided:
+                raise Unsupported(f"`{operation.name}` makes a sparse tensor")
+            shape = tuple(map(known, tensor.shape))
+            strides = [*map(known, tensor.stride())]
+            if any(size is FROM_DATA for size in strides):
+                strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))] if _are_known(shape) else []
+            kind = (tensor.dtype, tensor.device, tensor.requires_grad)
+            return self._metas.get(*kind, shape, tuple(strides) if _are_known(shape) else ())
+
+        def constant_of(value: object) -> Result:
+            return NumberFromData(_NUMBER_CLASSES[type(value)]) if type(value) in _NUMBER_CLASSES else value
+
+        try:
+            with env.ignore_fresh_unbacked_symbols():
+                operands = [*map(stand_in, operation.metas)]
+                histories = [operand.grad_fn for operand in operands]
+                numbers = functools.partial(unknown, is_size=False)
+                with Isolated(observer), fakes.observing(mode, observer), internals.enable_python_dispatcher():
+                    result = operation.run(operands, numbers)
+        except Exception as error:
+            raise Unsupported(
+                f"the result of `{operation.name}` depends on the values in a tensor in a way that is not captured",
+                "Keep the work in tensors of fixed shape, with torch.where, torch.cond or a mask.",
+            ) from error
+        observer.behaviour.can_fail = True  # the sizes may not fit
+        observer.behaviour.reads_data = observer.may_depend_on_data
+        predicted = summarize(operation, operands, histories, result, observer, meta_of, constant_of)
+        if any(each is float or each is bool for each in operation.numbers) and not has_fixed_shapes(
+            operation, predicted
+        ):
+            raise Unsupported(f"a number that was read from a tensor may decide the shape of `{operation.name}`")
+        return predicted
+
+
+def _are_known(shape: tuple[Any, ...]) -> bool:
+    return all(size is not FROM_DATA for size in shape)

@@ -1,1 +1,0 @@
-"""Facts about the world outside a capture: recorded, printed as code, and explained."""

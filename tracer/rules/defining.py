@@ -1,0 +1,97 @@
+"""The decorators with which rules are entered in the rulebook."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tracer.errors import Unsupported
+from tracer.heap.values import Value
+from tracer.space import rulebook
+from tracer.space.rulebook import Outcome, Rule, offer
+from tracer.space.space import Space
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def rule(*originals: object) -> Callable[[_Function], _Function]:
+    def register(handler: _Function) -> _Function:
+        for original in originals:
+            assert id(original) not in rulebook.RULES, f"{original} has two rules"
+            rulebook.RULES[id(original)] = (original, handler)
+        return handler
+
+    return register
+
+
+def method(classes: type | tuple[type, ...], names: str) -> Callable[[_Function], _Function]:
+    """A rule for C methods. It gets its first argument forced, and of the right class."""
+
+    def register(handler: _Function) -> _Function:
+        for cls in classes if isinstance(classes, tuple) else (classes,):
+            for name in names.split():
+                if vars(cls).get(name) is not None:
+                    rule(vars(cls)[name])(functools.partial(_call_method, handler, cls))
+        return handler
+
+    return register
+
+
+def _call_method(handler: Rule, cls: type, space: Space, owner: Value, /, *args: Value, **kwargs: Value) -> Outcome:
+    owner = space.force(owner)
+    check_owner(space, cls, owner)
+    return offer(handler, space, owner, *args, **kwargs)
+
+
+def check_owner(space: Space, cls: type, owner: Value) -> None:
+    if not issubclass(space.type_of(owner), cls):
+        raise Unsupported(f"a method of {cls.__name__} is called on something else")
+
+
+def function_rule(module: str, *names: str) -> Callable[[_Function], _Function]:
+    """A rule for Python functions. It gets the function before the arguments."""
+
+    def register(handler: _Function) -> _Function:
+        rulebook.FUNCTION_RULES.update({(module, name): handler for name in names})
+        return handler
+
+    return register
+
+
+def family(finder: _Function) -> _Function:
+    rulebook.FAMILY_RULES.append(finder)
+    return finder
+
+
+def traced(helper: Callable[..., object]) -> Rule:
+    """A rule that traces `helper` in place of the original."""
+    return lambda space, /, *args, **kwargs: space.call(helper, args, kwargs)
+
+
+def traced_instead(helper: Callable[..., object]) -> Rule:
+    """As `traced`, for a `function_rule`."""
+    return lambda space, _, /, *args, **kwargs: space.call(helper, args, kwargs)
+
+
+def refusal(reason: str, hint: str) -> Rule:
+    def refuse(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
+        raise Unsupported(reason, hint)
+
+    return refuse
+
+
+def indivisible(helper: _Function) -> _Function:
+    """Marks traced Python that has no meaning outside a capture, so no break may leave it open."""
+    rulebook.INDIVISIBLE.add((helper.__code__.co_filename, helper.__code__.co_qualname))
+    return helper
+
+
+def intrinsic(handler: Callable[..., object]) -> Callable[..., Any]:
+    """A function that indivisible Python calls to reach the space, which `handler` gets first."""
+
+    def call(*args: object) -> None:
+        raise AssertionError(f"{handler.__name__} was called outside a capture")
+
+    rule(call)(handler)
+    return call
