@@ -92,7 +92,7 @@ class _Flattening(_Run):
         predicate = None if cls is NoneType else self._is_leaf
         if cls not in (NoneType, FunctionType):
             traced(self.tx, conversions.check_callback, self._predicate)
-        access = flattening.Access(
+        access = (
             self.type_of,
             functools.partial(kind_of, self.tx),
             self._open_built_in,

@@ -1,7 +1,7 @@
 """From a tree to its leaves: all at once with a spec, or one at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from optree import _C, PyTreeSpec
 
@@ -19,17 +19,19 @@ _TOO_DEEP = "Maximum recursion depth exceeded during flattening the tree."
 _TOO_MANY_CHILDREN = "returned inconsistent number of children and number of entries"
 
 
-class Access(NamedTuple):
-    """All that `walk` asks of a tree. With its own answers, a frontend can run `walk` for real on its values."""
+Access = tuple[
+    Callable[[Any], Any],
+    Callable[[type, bool, str], int],
+    Callable[[Any, int, bool], tuple[Any, Sequence[Any], Any, Any]],
+    Callable[[Any, str], tuple[Any, Any, Any]],
+    Callable[[str, bool], bool],
+]
+"""All that `walk` asks of a tree, as in `_DIRECT`. With its own answers, a frontend can run `walk` for real.
 
-    type_of: Callable[[Any], Any]
-    kind_of: Callable[[type, bool, str], int]
-    open_built_in: Callable[[Any, int, bool], tuple[Any, Sequence[Any], Any, Any]]
-    open_custom: Callable[[Any, str], tuple[Any, Any, Any]]
-    is_insertion_ordered: Callable[[str, bool], bool]
+It is a plain tuple, since a tracer is slower to unpack a named one.
+"""
 
-
-_DIRECT = Access(type, kind_of, open_built_in, open_custom, _C.is_dict_insertion_ordered)
+_DIRECT: Access = (type, kind_of, open_built_in, open_custom, _C.is_dict_insertion_ordered)
 
 
 @substitute_in_graph(_C.is_leaf)
