@@ -1,0 +1,98 @@
+"""CPython's own tests, each compiled with breaks allowed. One that passes plain must pass compiled."""
+
+import contextlib
+import doctest
+import functools
+import importlib
+import importlib.util
+import os
+import random
+import tempfile
+import unittest
+
+import tracer
+from tests.fuzz.isolation import Death
+from tests.surveys import running
+from tests.surveys.doctests import run_examples_as_functions
+from tests.surveys.internals import compile_strictly
+from tests.surveys.outcomes import FAULTS, Outcome, describe_fault
+
+_LANGUAGE = """
+    augassign baseexception binop call class compare contains decorators descr descrtut dictcomps dynamic
+    except_star exception_group exception_variations exceptions extcall fstring funcattrs generator_stop
+    generators genericclass genexps global grammar index isinstance iter iterlen keywordonlyarg listcomps metaclass
+    named_expressions opcache opcodes patma positional_only_arg property raise richcmp scope setcomps subclassinit
+    super type_aliases type_annotations type_params typechecks unary unpack unpack_ex with yield_from
+""".split()
+_LIBRARY = """
+    abc bisect bool builtin collections complex context contextlib copy dataclasses defaultdict deque dict dictviews
+    enum enumerate float format functools hash heapq int itertools list long math operator ordered_dict pow range
+    set slice sort str structseq tuple types unicode userdict userlist
+""".split()
+
+
+def is_installed():
+    """Some distributions leave the tests out, and keep only the package's helpers."""
+    return bool(importlib.util.find_spec("test") and importlib.util.find_spec("test.test_grammar"))
+
+
+def cases(options):
+    if not is_installed():
+        return {}
+    tracer.config.max_steps = 100_000  # the rest of a stress test tells nothing new
+    support = importlib.import_module("test.support")
+    support.use_resources, support.verbose = [], False  # no network, and none of the tests that take minutes
+    found = {}
+    for name in (f"test.test_{topic}" for topic in _LANGUAGE + _LIBRARY):
+        if importlib.util.find_spec(name):  # each version has its own
+            for test in _tests_in(unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(name))):
+                module, own_name = name.removeprefix("test."), test.id().removeprefix(name)
+                found[f"{module}.{own_name.lstrip('.') or '__doc__'}"] = functools.partial(check, test, options.seconds)
+    return found
+
+
+def _tests_in(suite):
+    for each in suite:
+        yield from _tests_in(each) if isinstance(each, unittest.TestSuite) else [each]
+
+
+def check(test, seconds):
+    compile_eagerly = functools.partial(compile_strictly, backend="eager")
+    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
+        failures = running.in_a_child(lambda: _failures_of(test, compile_eagerly), seconds)
+        if failures and running.in_a_child(lambda: _failures_of(test, lambda function: function), seconds):
+            return Outcome(is_skipped=True)
+    return running.outcome_of_death(failures) if isinstance(failures, Death) else Outcome(failures)
+
+
+def _failures_of(test, wrap):
+    """It leaves the process unfit for another test."""
+    silence = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(silence, stream)
+    random.seed(0)
+    faults = {}
+    if isinstance(test, doctest.DocTestCase):
+        run_examples_as_functions(lambda example: _noting_faults(wrap(example), faults))
+    else:
+        setattr(test, test._testMethodName, _noting_faults(wrap(getattr(test, test._testMethodName)), faults))
+    result = unittest.TestSuite([test]).run(unittest.TestResult())
+    problems = result.errors + result.failures + result.skipped + result.expectedFailures
+    if faults or not problems:
+        return faults
+    lines = [line[:200] for line in problems[0][1].splitlines() if line.strip(" ^~")]
+    return {"test fails": "\n".join(lines[-12:])}
+
+
+def _noting_faults(function, faults):
+    """`unittest` keeps only the text of an error, and `doctest` takes any for a difference."""
+
+    @functools.wraps(function)
+    def call():
+        try:
+            return function()
+        except FAULTS as error:
+            faults.update([describe_fault(error)])
+            raise
+
+    return call
