@@ -1,19 +1,32 @@
-"""Imports run one way."""
+"""Imports run one way, and what one package is to know, no other does."""
 
 import ast
+import gc
 import graphlib
+import re
 from pathlib import Path
+
+import torch
+
+from tracer import internals
+from tracer.capturing import segment
+from tracer.facts.lessons import Lessons
+from tracer.heap.heap import Heap
+from tracer.machine.positions import START
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"errors", "settings"},
+    {"errors", "settings", "exclusive", "internals"},
     {"lowering"},
     {"machine"},
-    {"guards"},
+    {"facts"},
+    {"codegen"},
     {"heap"},
     {"graph"},
     {"space"},
     {"rules"},
+    {"program"},
+    {"capturing", "backend"},
     {"runtime"},
     {"api"},
     {"reporting"},
@@ -26,16 +39,12 @@ FILES = {
 }
 
 
-def run_time_nodes(node):
-    """Every node, in functions too, apart from those that only a type checker reads."""
-    yield node
-    is_for_checker = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
-    for child in node.orelse if is_for_checker else ast.iter_child_nodes(node):
-        yield from run_time_nodes(child)
+def nodes_of(module):
+    return ast.walk(ast.parse(FILES[module].read_text()))
 
 
 def imports_of(module):
-    for node in run_time_nodes(ast.parse(FILES[module].read_text())):
+    for node in nodes_of(module):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -72,3 +81,40 @@ def test_polyfills_never_imports_tracer():
 
 def test_no_modules_import_each_other_in_a_cycle():
     graphlib.TopologicalSorter(IMPORTS).prepare()  # raises CycleError, which names the modules
+
+
+def packages_with(pattern):
+    found = [module for module in FILES if is_tracer(module) and re.search(pattern, FILES[module].read_text())]
+    return {module.split(".")[1] for module in found}
+
+
+def test_only_the_gate_holds_real_objects():
+    assert packages_with(r"\._real\b") == {"facts"}
+
+
+def test_only_lowering_knows_the_version_of_python():
+    assert packages_with("version_info") == {"lowering"}
+
+
+def test_private_names_of_torch_are_in_one_package_or_are_the_keys_of_rules():
+    assert packages_with(r"(?<![\"\w])torch(\.\w+)*\._[a-zA-Z]") == {"internals", "rules"}
+
+
+def test_every_name_that_is_imported_late_exists():
+    assert all(getattr(internals.late, name) for name in internals.LATE_NAMES)
+
+
+def test_a_program_has_no_way_back_to_the_space():
+    def step(layer, x, log):
+        log.append(layer(x).sum().item())
+        return x.relu()
+
+    values = (step, (torch.nn.Linear(2, 2), torch.ones(2), []), {})
+    pending, seen = [segment.capture(segment.Request(START, values, Lessons(None), True, True))], set()
+    for each in pending:
+        if id(each) not in seen and not isinstance(each, (type, type(re))):
+            seen.add(id(each))
+            assert not isinstance(each, Heap)
+            is_namespace = isinstance(each, dict) and "__builtins__" in each
+            pending += () if is_namespace else gc.get_referents(each)
+    assert len(seen) > 100

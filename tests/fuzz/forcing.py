@@ -5,11 +5,11 @@ import dataclasses
 from unittest import mock
 
 import torch._dynamo.guards  # noqa: F401 - without which no snapshot is taken
+
+import tracer
 from tracer.codegen import guards, snapshots, spelling, watching
 from tracer.errors import GiveUp
 from tracer.machine.positions import START
-
-import tracer
 from tracer.runtime import segments
 
 REASON = "forced"

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 
 import pytest
 import torch
@@ -101,8 +102,62 @@ def test_a_bug_of_ours_is_reported_as_ours():
             return None
 
     bug = AssertionError("a bug")
-    compiled = tracer.compile(handles_everything, backend="eager")
+    compiled = tracer.compile(handles_everything, backend="eager", fullgraph=True)
     raised = check_recovery(compiled, failing_node(1, bug), tracer.InternalError)
     assert raised.__cause__ is bug
     assert "polytrace" in str(raised)
     assert __file__ in str(raised)
+
+
+def test_where_breaks_are_allowed_a_bug_of_ours_costs_one_warning():
+    compiled, x, log = tracer.compile(step, backend="eager"), torch.zeros(2), []
+    with failing_node(1, AssertionError("a bug")), pytest.warns(tracer.InternalWarning, match="a bug") as warned:
+        compiled(x, log)
+        compiled(x, log)
+    assert (len(warned), x.tolist(), log) == (1, [2, 2], ["ran", "ran"])
+
+
+def test_ctrl_c_at_any_moment_of_a_capture_leaves_no_mode_behind():
+    def many_trials(x):
+        for size in range(2, 60):
+            x = x + torch.ones(size).cumsum(0).mean()
+        return x
+
+    def interrupt(*_):
+        signal.raise_signal(signal.SIGINT)
+
+    before, interrupted, handler = torch_state(), 0, signal.signal(signal.SIGALRM, interrupt)
+    try:
+        for trial in range(60):
+            tracer.reset()
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.0003 * (trial + 1))
+                interrupted += 1
+                tracer.compile(many_trials, backend="eager")(torch.zeros(2))
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                interrupted -= 1
+            assert torch_state() == before
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+    assert interrupted
+    torch.testing.assert_close(
+        tracer.compile(many_trials, backend="eager")(torch.zeros(2)), many_trials(torch.zeros(2))
+    )
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_small_write_to_a_large_table_is_undone_without_a_copy_of_it(backend):
+    def update(table, rows, values, index):
+        table.index_add_(0, rows, values)
+        return table[index]
+
+    table, rows, values = torch.zeros(1 << 20, 32), torch.tensor([1, 5]), torch.ones(2, 32)
+    compiled = tracer.compile(update, backend=backend, fullgraph=True)
+    compiled(table, rows, values, rows)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        compiled(table, rows, values, rows)
+    with pytest.raises(IndexError):
+        compiled(table, rows, values, torch.tensor([1, 1 << 20]))
+    assert table[[0, 1, 5], 0].tolist() == [0, 3, 3]
+    assert max(event.cpu_memory_usage for event in profile.events()) < table.nbytes // 100

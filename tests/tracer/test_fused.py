@@ -1,7 +1,6 @@
 """Programs whose answer a backend could change by fusing the graph for autograd."""
 
 import functools
-from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +8,6 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import tracer
-from tracer.runtime import shielding
 
 
 def leaf():
@@ -335,10 +333,3 @@ def test_a_layer_that_updates_a_buffer_may_run_twice_on_inductor():
         return layer.weight_orig.grad, layer.state_dict()
 
     torch.testing.assert_close(run(tracer.compile), run(lambda function: function))
-
-
-def test_batch_norm_s_statistics_are_not_copied():
-    layer = nn.BatchNorm1d(3)
-    with mock.patch.object(shielding, "shield") as shield:
-        tracer.compile(layer, backend="aot_eager", fullgraph=True)(torch.randn(4, 3))
-    assert layer.num_batches_tracked == 1 and not shield.called

@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-import tracer
 from tests.tracer.support import Graphs, outcome, whole
 
 
@@ -57,6 +56,5 @@ def test_a_row_is_still_a_view(function):
         result = function(table, table.view(-1), torch.tensor(1))
         return result, table.add_(5)
 
-    torch.testing.assert_close(run(tracer.compile(function, backend="eager")), run(function))
-    with pytest.raises(tracer.Unsupported, match="0-d"):
-        run(whole(function))
+    for backend in ("eager", "aot_eager"):
+        torch.testing.assert_close(run(whole(function, backend)), run(function))

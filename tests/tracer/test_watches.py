@@ -13,9 +13,9 @@ import torch._dynamo  # without which no snapshot is taken
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
-from tracer.codegen import snapshots
 
 from tests.tracer.support import whole
+from tracer.codegen import snapshots
 
 X = torch.linspace(-1, 1, 6).reshape(2, 3)
 

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import torch
 from torch.autograd.graph import get_gradient_edge, saved_tensors_hooks
 
+from tracer import internals
+
 
 class Kernel(Protocol):
     def forward(self, inputs: list[Any]) -> Sequence[Any]:
@@ -54,7 +56,8 @@ class BlackBox:
         try:
             if given:
                 roots, seeds = zip(*given, strict=True)
-                found = torch.autograd.grad(roots, starts, seeds, retain_graph=True, allow_unused=True)
+                with internals.late.functorch_config.patch(donated_buffer=False):
+                    found = torch.autograd.grad(roots, starts, seeds, retain_graph=not is_last, allow_unused=True)
                 for position, each in zip(self._positions, found, strict=True):
                     results[position] = each
         finally:

@@ -138,9 +138,9 @@ def _is_not_worth_a_kernel(template: Template, args: Sequence[Any]) -> bool:
     for slot, arg in zip(template.key.slots, args, strict=True):
         if slot.dims is None and arg.bit_length() > 61:
             return True
-        if template.has_data_sizes and slot.dims:
-            if any(type(dim) is int and size < 2 for dim, size in zip(slot.dims, arg.shape, strict=True)):
-                return True
+        sizes = zip(slot.dims, arg.shape, strict=True) if template.has_data_sizes and slot.dims else ()
+        if any(type(dim) is int and size < 2 for dim, size in sizes):
+            return True
     return False
 
 

@@ -34,6 +34,11 @@ def size_key(size: Size) -> object:
     return size.node.expr if type(size) is torch.SymInt else size
 
 
+def _is_rounded(size: Size) -> bool:
+    """Whether a size comes from a float. Torch's symbols do not round as its kernels do."""
+    return type(size) is torch.SymInt and any(atom.is_Float for atom in size.node.expr.atoms())
+
+
 class Meta:
     """All that a capture knows about a tensor. Equal ones are one object, except the opaque."""
 
@@ -112,6 +117,8 @@ class Metas:
         is_described = is_ordinary(tensor)
         fields = (tensor.dtype, tensor.device, tensor.requires_grad, tuple(tensor.shape))
         if is_described and not is_opaque:
+            if any(map(_is_rounded, fields[3])):
+                return self.get(*fields[:3], tuple([FROM_DATA if _is_rounded(s) else s for s in fields[3]]), ())
             return self.get(*fields, tensor.stride())
         meta = Meta(*fields, tensor.stride() if is_described else ())
         vars(tensor)["constant"] = None  # or a fake would compute with the values that it was made from

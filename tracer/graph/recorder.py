@@ -50,6 +50,10 @@ def _spelling(target: Any, name: str) -> tuple[str, Any]:
     return ("call_method", name) if target is None else ("call_function", target)
 
 
+def _gives_operands(result: Result) -> bool:
+    return type(result) is SameTensor or (type(result) is Group and {*map(type, result.items)} == {SameTensor})
+
+
 class Recorder(Builder):
     def __init__(self, heap: Heap, frames: list[Frame], fuses: bool) -> None:
         super().__init__(heap, frames, fuses)
@@ -76,8 +80,8 @@ class Recorder(Builder):
             is_layout_unsure = self._is_layout_unsure(behaviour, tensors, kwargs)
             if Trait.QUERY in behaviour.traits and not predicted.has_tensors and not is_layout_unsure:
                 return self._build(result, None, tensors, [])
-            if type(result) is SameTensor and not predicted.written and not is_layout_unsure:
-                return tensors[result.operand]
+            if _gives_operands(result) and not predicted.written and not is_layout_unsure:
+                return self._build(result, None, tensors, [])
             if not (behaviour.dispatches or predicted.has_tensors or is_layout_unsure):
                 raise Unsupported(f"`{name}` gives something that a tensor's metadata does not tell")
         if predicted.written:

@@ -49,6 +49,9 @@ def summarize(
 
     described = describe(result)
     behaviour.writes = tuple(written)
+    behaviour.reads_data |= (
+        any(meta.has_data_sizes for meta in metas) and not operation.has_data_sizes and not operation.numbers
+    )
     if observer.saved:
         everything = enumerate([*storages, *map(storage_of, made)])
         behaviour.saves = frozenset([position for position, storage in everything if storage in observer.saved])

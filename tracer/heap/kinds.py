@@ -59,7 +59,7 @@ PRINTABLE = frozenset({float, complex, range, torch.finfo, torch.iinfo, types.Un
 ATOMS = SINGLETONS | EQUATABLE | PRINTABLE
 """Constants whose methods run no Python and read nothing that can change."""
 
-_PINNED_BASES = (type, types.ModuleType, enum.Enum, internals.OperatorBase, internals.OpOverloadPacket)
+_PINNED_BASES = (type, enum.Enum, internals.OperatorBase, internals.OpOverloadPacket)
 
 CONTAINERS = (collections.OrderedDict, dict, list, tuple, set, frozenset, collections.deque)
 DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -67,6 +67,8 @@ DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.item
 
 def is_pinned(cls: type) -> bool:
     """Whether instances stand for themselves, although they have attributes that can change."""
+    if issubclass(cls, types.ModuleType):  # we could not look at one with a hook without its noticing
+        return type(cls.__getattribute__) is types.WrapperDescriptorType
     return issubclass(cls, _PINNED_BASES)
 
 

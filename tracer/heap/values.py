@@ -127,13 +127,21 @@ class Deferred(Obj):
     Python that looks at it fixes the numbers in it. If it has an `obstacle`, that breaks the graph.
     """
 
-    __slots__ = ("args", "function", "obstacle")
+    __slots__ = ("args", "function", "obstacle", "operations")
 
-    def __init__(self, born: int, function: Callable[..., str], args: tuple[Value, ...], obstacle: str | None) -> None:
+    def __init__(
+        self,
+        born: int,
+        function: Callable[..., str],
+        args: tuple[Value, ...],
+        obstacle: str | None,
+        operations: int = 0,
+    ) -> None:
         super().__init__(str, born)
         self.function = function
         self.args = args
         self.obstacle = obstacle
+        self.operations = operations  # how many the graph had by then
 
 
 class Bound:

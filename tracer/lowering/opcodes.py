@@ -210,10 +210,8 @@ def _load_global(argument: int, context: Context) -> list[Op]:
     ops: list[Op] = [(op.LOAD_GLOBAL, name, None)]
     routine = context.routine
     if name in steps.FRAME_READERS:
-        code = routine.code
-        cells = frozenset(code.co_cellvars + code.co_freevars)
         ops += [(op.LOAD_SLOT, slot, None) for slot in range(len(routine.slot_names))]
-        ops += [(op.PACK, len(routine.slot_names), None), const(routine.slot_names), const(cells)]
+        ops += [(op.PACK, len(routine.slot_names), None), const(routine.slot_names), const(routine.code)]
         ops += [*GLOBALS, apply(steps.bind_to_frame, 5)]
     return _with_null(ops) if for_call else ops
 

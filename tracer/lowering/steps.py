@@ -5,6 +5,7 @@ shorter way to the same answer.
 """
 
 from __future__ import annotations
+import __future__
 
 import builtins
 import sys
@@ -63,9 +64,15 @@ def load_name(namespace: dict[str, Any], outer: dict[str, Any], name: str) -> An
 FRAME_READERS = frozenset({"locals", "globals", "vars", "dir", "eval", "exec"})
 
 
+CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+_FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
+
+
 def bind_to_frame(
-    function: Any, slots: tuple[Any, ...], names: tuple[str, ...], cells: frozenset[str], namespace: dict[str, Any]
+    function: Any, slots: tuple[Any, ...], names: tuple[str, ...], code: CodeType, namespace: dict[str, Any]
 ) -> Any:
+    cells = code.co_cellvars + code.co_freevars
+
     def variables() -> dict[str, Any]:
         found = {}
         for index, name in enumerate(names):
@@ -80,7 +87,7 @@ def bind_to_frame(
     def run_source(source: Any, globals: Any = None, locals: Any = None, **options: Any) -> Any:
         if globals is None:
             globals, locals = namespace, variables() if locals is None else locals
-        return function(source, globals, locals, **options)
+        return FunctionType(caller_like(code), namespace)(function, (source, globals, locals), options)
 
     if function is builtins.vars or function is builtins.locals:
         return lambda *owner: function(*owner) if owner else variables()
@@ -89,6 +96,11 @@ def bind_to_frame(
     if function is builtins.globals:
         return lambda: namespace
     return run_source if function is builtins.eval or function is builtins.exec else function
+
+
+def caller_like(code: CodeType) -> CodeType:
+    """Code that makes a call under the `__future__` imports of `code`, which `exec` inherits."""
+    return CALL.replace(co_flags=CALL.co_flags & ~_FUTURE_FLAGS | code.co_flags & _FUTURE_FLAGS)
 
 
 def make_cell(contents: object) -> CellType:

@@ -1,10 +1,7 @@
 """Frames on real objects: the call at a graph break, and the rest of a call that is no longer captured."""
 
 from __future__ import annotations
-import __future__
 
-import functools
-import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, TracebackType
@@ -18,23 +15,18 @@ from tracer.machine.interpreter import HandOver, Raised
 
 CallSite = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 
-_CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 _NO_COLUMNS = 0b1110_1000  # begins an entry of a location table that gives only a line
-_FUTURE_FLAGS = functools.reduce(
-    operator.or_, [getattr(__future__, name).compiler_flag for name in ("annotations", "barry_as_FLUFL")]
-)
 
 
 def call_site(frame: Frame, pc: int | None = None) -> CallSite:
     """A function that makes a call, and shows in tracebacks and warnings as `frame` does."""
     original = frame.routine.code
-    code = _CALL.replace(
+    code = steps.caller_like(original).replace(
         co_filename=original.co_filename,
         co_firstlineno=frame.routine.lines[max((frame.pc if pc is None else pc) - 1, 0)],
-        co_flags=_CALL.co_flags & ~_FUTURE_FLAGS | original.co_flags & _FUTURE_FLAGS,  # which `exec` inherits
         co_name=original.co_name,
         co_qualname=original.co_qualname,
-        co_linetable=bytes((_NO_COLUMNS, 0)) * (len(_CALL.co_code) // 2),
+        co_linetable=bytes((_NO_COLUMNS, 0)) * (len(steps.CALL.co_code) // 2),
     )
     return FunctionType(code, frame.scope.globals)
 
@@ -122,7 +114,7 @@ class NativeSpace:
         filename, _, name = frame.location
         below = error.__traceback__
         code = below and below.tb_frame.f_code
-        if not code or (code.co_filename, code.co_name) != (filename, name) or code.co_code != _CALL.co_code:
+        if not code or (code.co_filename, code.co_name) != (filename, name) or code.co_code != steps.CALL.co_code:
             error.__traceback__ = traceback_at(self._site(frame), below)
 
     def reach_last_step(self) -> None:

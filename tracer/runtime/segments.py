@@ -127,7 +127,7 @@ class Cache:
 
     @staticmethod
     def _put_first(segment: Segment, entry: Entry) -> None:
-        """A checkpoint must be recomputed by the graph that ran it, so under its hooks the oldest is always tried first."""
+        """A checkpoint must be recomputed by the graph that ran it, so under its hooks the oldest is tried first."""
         with exclusive.unless_busy() as is_free:
             others = tuple([each for each in segment.entries if each is not entry])
             if is_free and not entry.capture.is_under_hooks:

@@ -6,7 +6,6 @@ import functools
 import os
 import sys
 import threading
-import warnings
 from typing import Any
 
 from tracer.errors import Unsupported
@@ -44,5 +43,5 @@ def _talk_to_the_outside(name: str, space: Space, /, *args: Value, **kwargs: Val
     )
 
 
-for _talker in (print, warnings.warn, input, open):
+for _talker in (input, open):
     rule(_talker)(functools.partial(_talk_to_the_outside, _talker.__name__))

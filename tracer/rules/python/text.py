@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Bound, Deferred, Obj, Reading, Sym, TensorValue, Value
+from tracer.heap.values import MISSING, Bound, Deferred, Obj, Opaque, Reading, Sym, TensorValue, Value
 from tracer.lowering import steps
 from tracer.rules.defining import method, rule
 from tracer.rules.python import numbers
@@ -33,7 +35,8 @@ def _text(space: Space, function: Any, name: str, value: Value, *rest: Value) ->
     if kind is Deferred and function is not repr and not any(rest):
         return value
     if kind is TensorValue and (not any(rest) or _formats_as_number(space, value, *rest)):
-        return Deferred(space.step, function, (value, *rest), "Python reads the text of a tensor")
+        obstacle = "Python reads the text of a tensor"
+        return Deferred(space.step, function, (value, *rest), obstacle, space.graph.operations)
     result = space.call_special(value, name, *rest)
     return checked(space, result, str, f"{name} returned non-string (type {{}})")
 
@@ -138,10 +141,28 @@ def _format_parts(template: str, *parts: Any) -> str:
     return template % parts
 
 
-def _recipe(space: Space, text: Deferred) -> tuple[Any, ...]:
-    if TensorValue in map(type, text.args) and space.graph.writes.last_step > text.born:
-        space.concrete(text)  # breaks where it was made, since the tensor may have changed since
-    return (text.function, *text.args)
+def as_it_was(
+    space: Space, function: Callable[..., object], args: tuple[Value, ...], step: int, operations: int
+) -> Reading | None:
+    """`function` of a tensor and constants as they were after so many operations, if the tensor has changed since."""
+    tensor, graph = args[0], space.graph
+    if type(tensor) is not TensorValue:
+        return None
+    node = graph.node(tensor)
+    maker = node if node in graph.notes.ops else next(iter(node.all_input_nodes), None)
+    if tensor.meta.requires_grad and maker in graph.notes.ops:
+        graph.notes.unfused[maker] = "the name of its result's `grad_fn` is printed"
+    if graph.writes.last_step <= step:
+        return None
+    following = next(itertools.islice(graph.notes.ops, operations, None))
+    if following.graph is not node.graph:
+        raise BreakEarlier(step, Unsupported("a tensor is changed after its text is taken"))
+    return Reading(Opaque, step, graph.insert_python(following, function, (node, *args[1:]), "a tensor is printed"))
+
+
+def _recipe(space: Space, text: Deferred) -> tuple[Value, ...]:
+    earlier = as_it_was(space, text.function, text.args, text.born, text.operations)
+    return (text.function, *text.args) if earlier is None else (str, earlier)
 
 
 RECIPES[Deferred] = _recipe

@@ -10,6 +10,7 @@ from tracer.rules.tensors import (  # noqa: F401
     fields,
     grouping,
     hooks,
+    layers,
     modules,
     operations,
     readings,

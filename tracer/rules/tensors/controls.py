@@ -10,13 +10,35 @@ from typing import Any
 from tracer import internals
 from tracer.errors import Unsupported
 from tracer.heap.values import Value
+from tracer.machine.frame import Frame
 from tracer.rules.defining import family, function_rule
 from tracer.rules.tensors.checkpointing import checkpoint
 from tracer.rules.tensors.recording import record
-from tracer.space.rulebook import Rule
-from tracer.space.space import Space
+from tracer.space.rulebook import Outcome, Rule
+from tracer.space.space import RuleState, Space
 
-function_rule("torch.compiler", "is_compiling", "is_dynamo_compiling")(lambda space, _: True)
+
+class AsIfPlain(RuleState):
+    """The function that `caller` calls is not told that it is being compiled."""
+
+    caller: Frame | None = None
+
+    def is_called_next(self, space: Space) -> bool:
+        return space.frames[-1] is self.caller
+
+    def is_running(self, space: Space) -> bool:
+        return space.frames[-2] is self.caller
+
+
+@function_rule("torch.compiler", "is_compiling", "is_dynamo_compiling")
+def _is_compiling(space: Space, function: Value) -> bool:
+    return len(space.frames) < 2 or not space.state(AsIfPlain).is_running(space)
+
+
+@function_rule("torch._higher_order_ops.invoke_subgraph", "mark_compile_region.<locals>.wrap.<locals>.inner")
+def _repeated_region(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Outcome:
+    """Calls that repeat are found without the hint."""
+    return space.call(space.result_of(getattr, function, "__marked_compile_region_fn__"), args, kwargs)
 
 
 @function_rule("torch._dynamo.decorators", "graph_break")
