@@ -31,7 +31,7 @@ def test_a_training_step_matches_eager(backend):
     actual = train(whole(loss_of, backend))
     torch.testing.assert_close(actual, train(loss_of))
     is_fused = backend != "eager" and isinstance(backend, str)
-    assert ("CompiledFunction" in actual[0][0].grad_fn.name()) == is_fused
+    assert ("FusedPiece" in actual[0][0].grad_fn.name()) == is_fused
 
 
 def test_a_callable_gets_a_graph_and_inputs_for_it_and_its_result_is_what_runs():

@@ -12,7 +12,8 @@ from tests.tracer.support import Graphs, line_of
 
 def descend(x, depth):
     if depth == 0:
-        print("at the bottom")
+        print("at the bottom", flush=True)
+        torch._dynamo.graph_break()
         return x
     return descend(x + 1, depth - 1) * 2
 

@@ -111,9 +111,9 @@ def test_past_a_limit_the_call_is_plain_or_refused_by_name(limit, config):
 
 def test_past_the_limit_on_breaks_the_rest_is_plain(config):
     def breaks_thrice(x):
-        x = x + x.item()
-        x = x * x.item()
-        return x - x.item() / 2
+        x = x + 1 if x.sum() > 0 else x
+        x = x * 2 if x.sum() > 0 else x
+        return x / 2 if x.sum() > 0 else x
 
     def count_runs():
         graphs = Graphs()

@@ -78,7 +78,7 @@ def test_a_copy_is_independent_and_still_compiled(clone, model, x):
     nn.init.zeros_(model.linear.weight)
     result = duplicate(x)
     torch.testing.assert_close(result, expected)
-    assert "CompiledFunction" in result.grad_fn.name()
+    assert "FusedPiece" in result.grad_fn.name()
 
 
 def test_later_hooks_and_replaced_parameters_are_seen(model, x):

@@ -20,19 +20,18 @@ ITEMS_OF_AN_ITERATOR = 8
 # For each polyfill that has examples which are refused: words of the tracer's reason, and how many there are.
 KNOWN_REFUSALS = {
     "flatten_up_to": ("`stat_result.__repr__` is written in C", 1),  # the error prints one
-    "namedtuple_fields": ("`struct_time.__repr__` is written in C", 1),
-    "make_from_collection": ("`warn` must run in its turn", 1),
-    "sorted": ("called with unexpected arguments", 6),  # the key takes two, and only C can word the error
-    "list.sort": ("called with unexpected arguments", 7),
+    "namedtuple_fields": ("`struct_time.__repr__`", 1),
+    "sorted": ("no polyfill for these arguments", 6),  # the key takes two, and only C can word the error
+    "list.sort": ("no polyfill for these arguments", 7),
     "itertools.groupby": ("_grouper that was made in the graph", 5),  # these three return iterators in a container
     "itertools.tee": ("_tee that was made in the graph", 20),
     "OrderedDict.__reduce__": ("an iterator over a new set or a changed container", 2),
+    "dict.__ror__": ("`dict.copy`", 2),  # of a subclass that has its own `__getitem__`
     "set.__xor__": ("a set whose order depends on its history", 1),
     "set.symmetric_difference": ("a set whose order depends on its history", 1),
     "dict_items.__xor__": ("a set whose order depends on its history", 2),
     "dict_items.__rxor__": ("a set whose order depends on its history", 2),
 }
-KNOWN_FAULTS = {"dict.__ror__": "the tracer's `dict.copy` skips the `__getitem__` of a subclass of OrderedDict"}
 
 
 class Refused(BaseException):
@@ -110,16 +109,14 @@ def test_optree(original, fold):
 
 
 @pytest.mark.parametrize("original", stdlib_examples.EXAMPLES, ids=name_of)
-def test_stdlib(original, fold, request):
-    if fault := KNOWN_FAULTS.get(name_of(original)):
-        request.applymarker(pytest.mark.xfail(reason=fault, strict=True))
+def test_stdlib(original, fold):
     templates = stdlib_examples.TEMPLATES[original]
     check_examples(name_of(original), original, [functools.partial(copy.deepcopy, each) for each in templates])
 
 
 def test_every_listed_name_is_tested():
     names = {*map(polyfill_name, optree_examples.EXAMPLES), *map(name_of, stdlib_examples.EXAMPLES)}
-    assert {*KNOWN_REFUSALS, *KNOWN_FAULTS} - names == set()
+    assert {*KNOWN_REFUSALS} - names == set()
 
 
 @pytest.mark.parametrize("build", cyclic_specs.CYCLIC_SPECS)

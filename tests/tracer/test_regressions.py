@@ -131,7 +131,6 @@ KNOWN_GAPS = {
     leaf_is_scaled_in_place_by_a_changing_float: ["autograd may object first"],
     set_keeps_its_order: ["a set whose order depends on its history"],
     reversed_list_shrinks: ["an iterator over a new set or a changed container"],
-    error_that_fakes_miss_follows_a_write: [CAPTURED, FELL_BACK],  # only running the graph finds the error
 }
 
 

@@ -19,7 +19,6 @@ from tracer.graph import modes
 from tracer.graph.behaviour import storage_of
 
 _MOST_BYTES_TO_COPY = 1 << 16
-_DEVICES_WITH_AUTOCAST = ("cpu", "cuda")
 
 
 class Differentiable:
@@ -29,12 +28,14 @@ class Differentiable:
         self,
         template: Template,
         kernel: Kernel,
+        sizes: tuple[int, ...],
         unprotected: Collection[int],
         gives_gradient: Sequence[bool],
         can_redraw: bool,
     ) -> None:
         self.template = template
         self.kernel = kernel
+        self.sizes = sizes
         self._unprotected = unprotected  # positions among the inputs, and then the outputs
         self.gives_gradient = gives_gradient
         self.count = len(gives_gradient)
@@ -46,16 +47,7 @@ class Differentiable:
             self.generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
         self.has_hooks = internals.top_saved_tensor_hooks(False) is not None
         self.shared_gradients: list[int] | None = None
-        switches = [
-            (setter, device)
-            for setter in (torch.set_autocast_enabled, torch.set_autocast_dtype)
-            for device in _DEVICES_WITH_AUTOCAST
-        ]
-        switches += [
-            (setter,)
-            for setter in (*internals.ATTENTION_SWITCHES, internals.set_default_dtype, internals.set_grad_enabled)
-        ]
-        self.settings = {switch: modes.read(switch) for switch in switches}
+        self.settings = modes.present()
 
     def __call__(self, *inputs: Any) -> Sequence[torch.Tensor]:
         results: Sequence[torch.Tensor] = _apply(self, *inputs)
@@ -83,7 +75,7 @@ class FusedPiece(torch.autograd.Function):
     def forward(ctx: Any, piece: Differentiable, *inputs: Any) -> tuple[torch.Tensor, ...]:
         if piece.generators:
             ctx.random_states = [(generator, generator.get_state()) for generator in piece.generators]
-        results = list(piece.kernel.forward(list(inputs)))
+        results = list(piece.kernel.forward([*inputs, *piece.sizes]))
         if not piece.is_settled:
             piece.settle(inputs, results)
         for position in piece.copied:
@@ -159,7 +151,7 @@ def _run_backward(ctx: Any, piece: Differentiable, gradients: list[torch.Tensor 
             if gradient is None and piece.gives_gradient[position]:
                 dtype, device = piece.kinds[position]
                 gradients[position] = torch.zeros(ctx.shapes[position], dtype=dtype, device=device)
-    results = list(piece.kernel.backward(saved, gradients, is_last and not piece.has_hooks))
+    results = [*piece.kernel.backward(saved, gradients, is_last and not piece.has_hooks)[: len(ctx.other_inputs)]]
     if piece.shared_gradients is None:
         piece.shared_gradients = _sharing_memory(results)
     for position in piece.shared_gradients:  # or two leaves could end up with one `grad`
@@ -187,9 +179,7 @@ def _replay(ctx: Any, piece: Differentiable, gradients: list[torch.Tensor | None
     for position, each in enumerate(inputs):  # so that the gradient stops here, and runs no hook of the input's
         if isinstance(each, torch.Tensor):
             inputs[position] = each.view_as(each) if slots[position].requires_grad else each.detach()
-    with contextlib.ExitStack() as stack:
-        stack.callback(modes.apply, {switch: modes.read(switch) for switch in piece.settings})
-        modes.apply(piece.settings)
+    with modes.applied(piece.settings), contextlib.ExitStack() as stack:
         for generator, state in getattr(ctx, "random_states", ()):
             stack.callback(generator.set_state, generator.get_state())
             generator.set_state(state)

@@ -15,17 +15,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from tracer import internals
+from tracer import exclusive, internals
 from tracer.backend import store, whole
-from tracer.backend.inductor import Inductor
+from tracer.backend.inductor import Direct, Inductor
 from tracer.backend.kernels import BlackBox, Kernel
 from tracer.backend.linking import link
 from tracer.backend.pieces import cut
 from tracer.backend.printing import as_function
 from tracer.backend.signatures import Signature, examples
-from tracer.backend.sites import Shared, Variant
+from tracer.backend.sites import Shared, Variant, warn_unfused
 from tracer.backend.templates import Draft, Key, Template
 from tracer.errors import BackendError, Location
+from tracer.graph import modes
 from tracer.graph.captured import Graph
 from tracer.graph.checks import TracingBackend
 from tracer.graph.isolation import Unheard
@@ -123,21 +124,24 @@ class Backend:
     def compile_piece(
         self, template: Template, signature: Signature, values: list[int], args: Sequence[Any]
     ) -> Variant:
-        compiler = self._compiler
-        is_direct = isinstance(compiler, Inductor) and not compiler.needs_wrapper
-        shelf = store.Shelf(
-            template.key, signature, compiler.options if isinstance(compiler, Inductor) and is_direct else None
-        )
-        if (stored := shelf.find(values)) is not None:
-            return stored
+        compiler, shelf = self._compiler, None
+        if isinstance(compiler, Inductor) and not compiler.needs_wrapper:
+            shelf = store.Shelf(template.key, signature, compiler.options)
+            if (stored := shelf.find(values)) is not None:
+                direct, assumed = stored
+                if template.is_differentiable and direct.call_backward is None:
+                    anew = functools.partial(self._compile_piece, template, signature, values, shelf)
+                    direct.call_backward = functools.partial(_complete, direct, anew, modes.present())
+                return Variant(direct, assumed)
         try:
             with self._reporting_failure():
-                return self._compile_piece(template, signature, values, shelf if is_direct else None)
+                return self._compile_piece(template, signature, values, shelf)
         except BackendError as error:
             lacks_fake_kernel = any(isinstance(each, _BEYOND_FAKES) for each in _causes(error))
             if not lacks_fake_kernel and not _fails_by_itself(template, args):
                 raise
-        _log.info("a piece runs unfused, since torch cannot trace it")
+        if lacks_fake_kernel:
+            warn_unfused(template, "torch cannot trace one of them")
         return Variant(None, "True")
 
     def _compile_piece(
@@ -160,12 +164,15 @@ class Backend:
         with internals.tracing(internals.TracingContext(mode)), internals.late.functorch_config.patch(settings):
             if shelf is not None and isinstance(compiler, Inductor):
                 kernel = compiler.compile_direct(
-                    template.for_backend(), fakes, lambda made: shelf.keep(made, assumed())
+                    template.for_backend(len(fakes)),
+                    fakes,
+                    template.is_simple,
+                    lambda made: shelf.keep(made, assumed()),
                 )
             if kernel is None:
                 with internals.late.functorch_config.patch(donated_buffer=False):
-                    compiled = self._checked(compiler(template.for_backend(), fakes))
-                kernel = BlackBox(compiled, [slot.requires_grad for slot in slots])
+                    compiled = self._checked(compiler(template.for_backend(len(fakes)), fakes))
+                kernel = BlackBox(compiled, [getattr(fake, "requires_grad", False) for fake in fakes])
         return Variant(kernel, assumed())
 
     def _checked(self, compiled: Any) -> Callable[..., Any]:
@@ -186,6 +193,16 @@ class Backend:
                 problem = 'Inductor found no working C++ compiler. Install one, or use backend="eager".'
                 raise BackendError(problem) from error
             raise BackendError(f"the backend {self.name!r} failed: {type(error).__name__}: {error}") from error
+
+
+def _complete(direct: Direct, compile_anew: Callable[[], Variant], settings: modes.Settings, inputs: list[Any]) -> Any:
+    """The first backward pass of a kernel that was stored before it had one."""
+    with exclusive.compiling(), modes.applied(settings):
+        twin = compile_anew().kernel
+    if not isinstance(twin, Direct) or twin.saved_names != direct.saved_names or twin.call_backward is None:
+        raise BackendError("Inductor no longer saves what a kernel in its cache does. Clear that cache.")
+    direct.call_backward = twin.call_backward
+    return twin.call_backward(inputs)
 
 
 _BEYOND_FAKES = (

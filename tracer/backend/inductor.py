@@ -34,6 +34,7 @@ class Direct:
         tuple[int, Sequence[int] | None]
     ] = ()  # an output, and the order of dimensions if it is unusual
     overwritten: Sequence[int] = ()  # the inputs of the backward pass that it uses for its own buffers
+    saved_names: Sequence[str | None] = ()
     has_autocast: bool = False
 
     @functools.cached_property
@@ -148,7 +149,7 @@ class Inductor:
         )
 
     def compile_direct(
-        self, module: fx.GraphModule, examples: list[Any], on_complete: Callable[[Direct], None]
+        self, module: fx.GraphModule, examples: list[Any], is_simple: bool, on_progress: Callable[[Direct], None]
     ) -> Direct | None:
         """None if AOTAutograd's wrapper has work to do. The backward pass is compiled when it is first needed."""
         inner, count = internals.late.compile_fx_inner, len(module.graph.output_node().args[0])  # type: ignore[arg-type]
@@ -163,15 +164,16 @@ class Inductor:
                 _prepare_backward(made[0], graph, inputs, saved_names, context.fw_metadata)
                 compile_now = functools.partial(inner, graph, inputs, is_backward=True, **options)
                 made[0].call_backward = functools.partial(
-                    self._compile_backward, made[0], compile_now, context, on_complete
+                    self._compile_backward, made[0], compile_now, context, on_progress
                 )
                 if any(type(each) is torch.SymInt for each in inputs):  # it may add to what is assumed
                     made[0].call_backward([])
                 return _unused
             results = graph.graph.output_node().args[0]
             saved_names.extend([getattr(node, "name", None) for node in results[count:]])  # type: ignore[index]
-            compiled = inner(graph, inputs, **options)
-            made.append(Direct(compiled.current_callable))
+            with internals.late.inductor_config.patch({"size_asserts": False} if is_simple else {}):
+                compiled = inner(graph, inputs, **options)
+            made.append(Direct(compiled.current_callable, saved_names=saved_names))
             return compiled
 
         has_autocast = internals.is_any_autocast_enabled()
@@ -181,8 +183,7 @@ class Inductor:
         except _NeedsWrapper:
             return None
         made[0].has_autocast = has_autocast
-        if made[0].call_backward is None:
-            on_complete(made[0])
+        on_progress(made[0])
         return made[0]
 
     def _compile_backward(
@@ -190,7 +191,7 @@ class Inductor:
         direct: Direct,
         compile_now: Callable[[], Any],
         context: Any,
-        on_complete: Callable[[Direct], None],
+        on_progress: Callable[[Direct], None],
         inputs: list[Any],
     ) -> Sequence[Any]:
         with (
@@ -200,7 +201,7 @@ class Inductor:
             internals.late.inductor_config.patch(self.options),
         ):
             direct.call_backward = call = compile_now().current_callable
-            on_complete(direct)
+            on_progress(direct)
         return call(inputs) if inputs else ()
 
 

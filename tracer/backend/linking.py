@@ -9,7 +9,6 @@ import torch
 from torch import fx
 
 from tracer import internals
-from tracer.backend import repeats
 from tracer.backend.pieces import Piece
 from tracer.backend.printing import Listing
 from tracer.backend.sites import Shared, Site
@@ -110,7 +109,7 @@ class _Linker:
         return any(unit.ops[0].behaviour.bumps_versions and target not in hidden for unit, target in writes)
 
     def _site(self, piece: Piece, draft: Draft, shared: Shared) -> Site:
-        metas, region = self._graph.notes.metas, piece.units[0].region
+        metas = self._graph.notes.metas
         ends = [*draft.inputs, *draft.results]
         is_private = [False] * len(ends)
         for position, node in enumerate(ends):  # a copy is given in place of an input that is copied back
@@ -127,7 +126,7 @@ class _Linker:
             unprotected=[p for p, node in enumerate(ends) if node in piece.unprotected and not is_private[p]],
             gives_gradient=[node in piece.differentiable for node in draft.results],
             unsure=unsure or None,
-            by_size=isinstance(region, repeats.Repeat) and region.has_many_shapes,
+            by_size=piece.has_many_shapes,
             needs_plain_errors=piece.units[-1].index > self._first_final and any(unit.can_fail for unit in piece.units),
         )
 

@@ -16,7 +16,7 @@ from tracer.backend.units import Unit, Units
 from tracer.errors import Location
 from tracer.graph.captured import Graph, stack_of
 
-_FEWEST_OPERATIONS = 3  # that are worth a call of their own, beside other pieces
+_BYTES_WORTH_A_PASS = 1 << 16  # of two operations, beside other pieces
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,6 +34,10 @@ class Piece:
     """The inputs and outputs that may change before the backward pass, and that plain autograd would not save."""
 
     @property
+    def has_many_shapes(self) -> bool:
+        return (region := self.units[0].region) is not None and region.has_many_shapes
+
+    @property
     def location(self) -> Location | None:
         return next(iter(stack_of(self.units[0].ops[0])[-1:]), None)
 
@@ -44,7 +48,8 @@ def cut(graph: Graph, shares_repeats: bool) -> tuple[Units, list[Piece]]:
         if any(units.base_of(node).op == "placeholder" and node in unit.gradient_sources for node in unit.writes):
             unit.unfused = unit.unfused or "it changes the history of an input"
     if shares_repeats:
-        repeats.mark(units)
+        repeats.mark_leaves(units)
+        repeats.mark_layers(units)
     while True:
         cutter = _Cutter(units, schedule(units))
         pieces = [*cutter.pieces()]
@@ -71,14 +76,21 @@ class _Cutter:
         for node, base in self._notes.bases.items():
             self._aliases.setdefault(base, []).append(node)
         self._visible = {*map(units.base_of, units.graph.outputs)}
-        sizes = [sum(not unit.is_view for unit in group) for group in groups if not group[0].unfused]
-        self._fewest = _FEWEST_OPERATIONS if len(sizes) > 1 else 1
+        self._is_alone = sum(not group[0].unfused for group in groups) < 2
+
+    def _is_too_small(self, group: list[Unit]) -> bool:
+        count = sum(not unit.is_view for unit in group)
+        if count != 2 or self._is_alone:
+            return count < (1 if self._is_alone else 2)
+        metas = [self._notes.metas.get(node) for unit in group for node in (*unit.reads, *unit.nodes)]
+        is_small = all(meta is None or meta.nbytes < _BYTES_WORTH_A_PASS for meta in metas)
+        return is_small and group[0].region is None
 
     def pieces(self) -> Iterator[Piece]:
         for position, group in enumerate(self._groups):
             if group[0].unfused:
                 yield Piece(group, group[0].unfused, False)
-            elif sum(not unit.is_view for unit in group) < self._fewest:
+            elif self._is_too_small(group):
                 yield Piece(group, "it is too small to gain from fusing", False)
             else:
                 yield from self._fuse(position, group)
@@ -133,7 +145,7 @@ class _Cutter:
                 yield node
 
     def _why(self, group: list[Unit]) -> str:
-        if isinstance(region := group[0].region, repeats.Repeat):
+        if (region := group[0].region) is not None:
             return region.why
         if len(self._groups) == 1:
             return "it is the whole graph"

@@ -64,7 +64,7 @@ def signature_of(slots: Sequence[Slot], args: Sequence[Any], by_size: bool) -> t
 def examples(
     slots: Sequence[Slot], signature: Signature, values: Sequence[int], mode: Any
 ) -> tuple[list[Any], list[Any]]:
-    """Fake inputs, and the symbols in them."""
+    """Fake inputs, and the symbols in them. Inductor wants each symbol as an input too."""
     symbols: list[Any] = []
 
     def symbol(is_size: bool = True) -> Any:
@@ -93,4 +93,4 @@ def examples(
             strides = follow_pattern(strides, shape, [symbol() for _ in strides.free])
         with torch.enable_grad():
             fakes.append(make_fake(mode, Meta(tensor.dtype, tensor.device, slot.requires_grad, shape, strides)))
-    return fakes, symbols
+    return fakes + symbols[len(ints) :], symbols

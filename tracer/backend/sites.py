@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import logging
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -18,7 +18,7 @@ from tracer.backend.templates import Template
 from tracer.errors import BackendError
 from tracer.graph.symbols import check_of
 
-_log = logging.getLogger("tracer")
+_warned: dict[Any, Any] = {}
 _MOST_VARIANTS = 4  # for one signature, each under other assumptions about its sizes
 _MOST_SIZES_TO_REMEMBER = 4096
 
@@ -46,18 +46,21 @@ class Shared:
     compiler: PieceCompiler
     variants: dict[Signature, list[Variant]] = dataclasses.field(default_factory=dict)
 
-    def kernel_for(self, args: Sequence[Any], by_size: bool) -> Kernel | None:
-        signature, values = signature_of(self.template.key.slots, args, by_size)
+    def kernel_for(self, args: Sequence[Any], by_size: bool) -> tuple[Kernel | None, tuple[int, ...]]:
+        """Also gives the sizes that the kernel takes after the template's inputs."""
+        slots = self.template.key.slots
+        signature, values = signature_of(slots, args, by_size)
+        sizes = tuple(values[sum(slot.dims is None for slot in slots) :])
         variants = self.variants.setdefault(signature, [])
         for kernel, assumed in variants:
             if not values or check_of(assumed, len(values))(*values):
-                return kernel
+                return kernel, sizes
         if len(variants) >= _MOST_VARIANTS:
-            _log.info("a piece runs unfused, since its sizes keep asking for new kernels")
-            return None
+            warn_unfused(self.template, "its sizes keep asking for new kernels")
+            return None, ()
         with exclusive.compiling():
             variants.append(self.compiler.compile_piece(self.template, signature, values, args))
-        return variants[-1].kernel
+        return variants[-1].kernel, sizes
 
 
 class Site:
@@ -78,7 +81,7 @@ class Site:
         self._by_size = by_size
         self._needs_plain_errors = needs_plain_errors
         self._runs: dict[object, Run] = {}  # by sizes
-        self._callers: dict[Kernel | None, Run] = {}
+        self._callers: dict[object, Run] = {}  # by kernel and its sizes
         self.run: Run = self._run_once if unsure is None else self._run_by_sizes
 
     def _run_once(self, *args: Any) -> Sequence[Any]:
@@ -95,16 +98,17 @@ class Site:
             return run(*args)
         if len(self._runs) >= _MOST_SIZES_TO_REMEMBER:
             self._runs.clear()
+            self._callers.clear()
         self._runs[key], results = self._bind(args)
         return results
 
     def _bind(self, args: Sequence[Any]) -> tuple[Run, Sequence[Any]]:
         """How to run the piece on inputs like these, and its results for them."""
         template = self._shared.template
-        kernel = None if _is_not_worth_a_kernel(template, args) else self._shared.kernel_for(args, self._by_size)
-        if kernel in self._callers:
-            return self._callers[kernel], self._callers[kernel](*args)
-        run = self._caller(kernel)
+        found = (None, ()) if _is_not_worth_a_kernel(template, args) else self._shared.kernel_for(args, self._by_size)
+        if found in self._callers:
+            return self._callers[found], self._callers[found](*args)
+        kernel, run = found[0], self._caller(*found)
         state = torch.get_rng_state() if template.is_random else None
         try:
             results = run(*args)
@@ -113,24 +117,30 @@ class Site:
                 raise
             if state is not None:
                 torch.set_rng_state(state)
-            run = self._caller(None)
+            run = self._caller(None, ())
             results = run(*args)
-            _log.info("a piece runs unfused, since its kernel raised %r where plain torch does not", error)
-        self._callers[kernel] = run
+            warn_unfused(template, f"its kernel raised {error!r} where plain torch does not")
+        self._callers[found] = run
         return run, results
 
-    def _caller(self, kernel: Kernel | None) -> Run:
+    def _caller(self, kernel: Kernel | None, sizes: tuple[int, ...]) -> Run:
         template = self._shared.template
         if kernel is None:
             return functools.partial(_run_unfused, template)
         run: Run
         if template.is_differentiable:
             can_redraw = self._shared.compiler.draws_as_plain
-            run = Differentiable(template, kernel, self._unprotected, self._gives_gradient, can_redraw)
+            run = Differentiable(template, kernel, sizes, self._unprotected, self._gives_gradient, can_redraw)
         else:
-            run = functools.partial(_run_kernel, kernel.forward)
+            run = functools.partial(_run_kernel, kernel.forward, sizes)
         can_repeat = self._needs_plain_errors and not (template.mutates or template.has_effects)
         return functools.partial(_with_plain_errors, run, template) if can_repeat else run
+
+
+def warn_unfused(template: Template, cause: str) -> None:
+    filename, line, function = template.location or ("<unknown>", 0, "")
+    message = f"operations of `{function}` run unfused, since {cause}"
+    warnings.warn_explicit(message, RuntimeWarning, filename, line, registry=_warned)
 
 
 def _is_not_worth_a_kernel(template: Template, args: Sequence[Any]) -> bool:
@@ -144,8 +154,8 @@ def _is_not_worth_a_kernel(template: Template, args: Sequence[Any]) -> bool:
     return False
 
 
-def _run_kernel(forward: Callable[[list[Any]], Sequence[Any]], *args: Any) -> Sequence[Any]:
-    return forward([*args])
+def _run_kernel(forward: Callable[[list[Any]], Sequence[Any]], sizes: tuple[int, ...], *args: Any) -> Sequence[Any]:
+    return forward([*args, *sizes])
 
 
 def _run_unfused(template: Template, *args: Any) -> Sequence[Any]:

@@ -12,10 +12,10 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint
 
 from tracer import internals
-from tracer.backend import repeats
 from tracer.backend.pieces import Piece
 from tracer.backend.printing import as_function
 from tracer.backend.units import Unit, Units
+from tracer.errors import Location
 from tracer.graph.captured import Graph
 from tracer.graph.metas import FROM_DATA
 from tracer.graph.modes import GRAD_MODE, Settings, calls_to_reach
@@ -42,20 +42,25 @@ class Key(NamedTuple):
 class Template:
     key: Key
     module: fx.GraphModule
+    location: Location | None
     is_differentiable: bool
     is_random: bool
     mutates: tuple[int, ...]  # the inputs that it writes to
     has_data_sizes: bool
     has_effects: bool
+    is_simple: bool  # whether it is a leaf's work that calls no kernel of ATen's, whose strides would need checking
 
     @functools.cached_property
     def unfused(self) -> Callable[..., Any]:
         return as_function(self.module)
 
-    def for_backend(self) -> fx.GraphModule:
-        """A copy, since a backend may change it."""
+    def for_backend(self, count: int) -> fx.GraphModule:
+        """A copy, since a backend may change it. It takes `count` inputs, of which the last are unused sizes."""
         graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
         graph.output(graph.graph_copy(self.module.graph, copies))
+        with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
+            for index in range(len(self.key.slots), count):
+                graph.placeholder(f"size{index}")
         for node in graph.nodes:
             if node.target is checkpoint:
                 node.target = torch.ops.higher_order.tag_activation_checkpoint
@@ -94,11 +99,7 @@ class Draft:
     def __init__(self, units: Units, piece: Piece) -> None:
         self._units, self._piece = units, piece
         graph = self._graph = units.graph
-        self._symbols = {
-            each.node.meta["example_value"].node._expr: each.node
-            for each in graph.arguments
-            if type(each.example) is torch.SymInt
-        }
+        self._symbols = units.symbols
         metas = graph.notes.metas
         sizes = [
             size for node in piece.inputs if node in metas and metas[node].is_symbolic for size in metas[node].shape
@@ -133,8 +134,7 @@ class Draft:
         piece, notes = self._piece, self._graph.notes
         ints = [node for node in self.inputs if node not in notes.metas]
         names = {symbol: f"t{ints.index(node)}" for symbol, node in self._symbols.items() if node in ints}
-        region = piece.units[0].region
-        is_generic = isinstance(region, repeats.Repeat) and region.has_many_shapes
+        is_generic = piece.has_many_shapes
         variables: dict[object, int] = {}
 
         def dim(node: fx.Node, index: int) -> Dim:
@@ -222,11 +222,13 @@ class Draft:
         return Template(
             self.key,
             internals.LazyGraphModule(self._graph.module, graph),
+            piece.location,
             bool(piece.differentiable),
             any(op.behaviour.is_random for unit in piece.units for op in unit.ops),
             () if self._cloned else tuple(map(self.inputs.index, piece.written)),
             any(node in metas and metas[node].has_data_sizes for node in self.inputs),
             any(op.behaviour.is_foreign for unit in piece.units for op in unit.ops),
+            piece.has_many_shapes and all(op.behaviour.is_elementwise for unit in piece.units for op in unit.ops),
         )
 
 

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Iterator
 
-from torch import fx
+from torch import SymInt, fx
 
 from tracer.graph.captured import Graph, Op, gradient_edges
 from tracer.graph.traits import Trait
+
+
+@dataclasses.dataclass(eq=False)
+class Repeat:
+    """One instance of something that repeats."""
+
+    why: str
+    is_layer: bool
+    has_many_shapes: bool
 
 
 class Unit:
@@ -45,7 +55,7 @@ class Unit:
         self.is_view = False
         self.must_run = False  # although nothing needs its result
         self.feeds = 0  # a bit for each tensor outside whose gradient reaches it
-        self.region: object = None
+        self.region: Repeat | None = None
 
     @property
     def can_fail(self) -> bool:
@@ -64,6 +74,7 @@ class Units:
         self.sinks: list[fx.Node] = []  # the tensors whose gradients come from outside any piece
         self._last_history: dict[fx.Node, Unit] = {}  # for each base, the last write that autograd records
         self.written: dict[fx.Node, Unit] = {}  # for each base, the last write
+        self.symbols = {each.example.node._expr: each.node for each in graph.arguments if type(each.example) is SymInt}
         self._gather()
         self._order()
         self._find_feeds()

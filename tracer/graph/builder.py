@@ -240,6 +240,8 @@ class Builder:
     def finish(self, outputs: Sequence[fx.Node]) -> Graph:
         self.set_modes(self.modes.initial)
         risks = self.writes.finish(self.insert_python, lambda: not self.inputs.sharing_memory())
+        for node in risks.undone_otherwise if risks.logs else ():  # a backend may copy the whole of its target
+            self.notes.unfused[node] = "it writes to a part of a large input"
         if self.fuses and risks.written:
             self._note_shared_memory(self.inputs.sharing_memory())
         self.main.finish(tuple(outputs))

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -68,6 +69,23 @@ def calls_to_reach(settings: Settings, present: Settings) -> list[tuple[Any, ...
 def apply(settings: Settings) -> None:
     for (setter, *args), setting in settings.items():
         setter(*args, setting)
+
+
+@contextlib.contextmanager
+def applied(settings: Settings) -> Iterator[None]:
+    before = {switch: read(switch) for switch in settings}
+    try:
+        apply(settings)
+        yield
+    finally:
+        apply(before)
+
+
+def present() -> Settings:
+    """All that decides what a forward pass computes."""
+    of_autocast = itertools.product((torch.set_autocast_enabled, torch.set_autocast_dtype), ("cpu", "cuda"))
+    others = [(setter,) for setter in (*internals.ATTENTION_SWITCHES, internals.set_default_dtype)]
+    return {switch: read(switch) for switch in (*of_autocast, *others, GRAD_MODE)}
 
 
 def default_devices() -> list[torch.device | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -31,9 +32,8 @@ class Symbol(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def formula(parameters: str, expression: str) -> Callable[..., Any]:
     """A function from the text that torch prints for a symbolic expression."""
-    from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
-
-    function: Callable[..., Any] = eval(text := f"(lambda {parameters}: {expression})", dict(SYMPY_INTERP))
+    names = internals.late.SYMPY_INTERP if "_" in expression or "Is" in expression else {"math": math, "torch": torch}
+    function: Callable[..., Any] = eval(text := f"(lambda {parameters}: {expression})", dict(names))
     function.__qualname__ = text
     return function
 

@@ -11,6 +11,7 @@ import torch._guards
 import torch.utils._pytree as pytree
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OperatorBase, OpOverload, OpOverloadPacket
+from torch._ops import _OpNamespace as OpNamespace
 from torch._subclasses import fake_tensor
 from torch.fx._lazy_graph_module import _LazyGraphModule as LazyGraphModule
 from torch.utils._device import DeviceContext
@@ -20,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 __all__ = [
     "DeviceContext",
     "LazyGraphModule",
+    "OpNamespace",
     "OpOverload",
     "OpOverloadPacket",
     "OperatorBase",
@@ -102,6 +104,7 @@ BackendWrapper = torch._TorchCompileWrapper
 
 LATE_NAMES = {
     "GuardManagerType": "torch._dynamo.guards",
+    "SYMPY_INTERP": "torch.fx.experimental.symbolic_shapes",
     "LocalSource": "torch._dynamo.source",
     "PythonPrinter": "torch.utils._sympy.printers",
     "PythonReferenceAnalysis": "torch.utils._sympy.reference",
@@ -109,12 +112,12 @@ LATE_NAMES = {
     "compile_fx": "torch._inductor.compile_fx",
     "compile_fx_inner": "torch._inductor.compile_fx",
     "select_decomp_table": "torch._inductor.decomposition",
-    "cache_dir": "torch._inductor.runtime.cache_dir_utils",
     "inductor_config": "torch._inductor.config:",
     "functorch_config": "torch._functorch.config:",
     "trace_rules": "torch._dynamo.trace_rules:",
 }
 """Those that take seconds to import, each with its module. A colon stands for the module itself."""
+CONFIGS = ("inductor_config", "functorch_config")
 
 
 class _Late:

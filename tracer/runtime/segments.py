@@ -104,7 +104,7 @@ class Cache:
                     self._put_first(segment, entry)
                 return entry, result
         known = [entry.capture for entry in entries]
-        for shared in [*self._pool.captures.get(segment.position, ())]:
+        for shared in [] if listening.listeners else [*self._pool.captures.get(segment.position, ())]:
             if not any(shared is each for each in known) and (result := shared.run(*values)) is not MISS:
                 self._put_first(segment, entry := Entry(shared))
                 return entry, result

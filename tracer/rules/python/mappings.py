@@ -64,7 +64,7 @@ def _merge(space: Space, target: Value, other: Value = MISSING, /, *callee: Valu
 
 @method(dict, "copy")
 def _copy(space: Space, mapping: Obj) -> Value:
-    if space.classes.lookup(mapping.cls, "__iter__") not in (dict.__iter__, OrderedDict.__iter__):
+    if mapping.cls is not OrderedDict and space.classes.lookup(mapping.cls, "__iter__") is not dict.__iter__:
         return DECLINED
     return space.new(dict, dict(space.contents(mapping)))
 

@@ -12,6 +12,7 @@ from tracer.heap import kinds
 from tracer.heap.values import TensorValue, Value
 from tracer.rules.defining import rule
 from tracer.rules.python import numbers
+from tracer.rules.tensors.operations import apply
 from tracer.rules.tensors.recording import record
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
@@ -58,7 +59,7 @@ def _from_numpy_scalars(function: Any, space: Space, data: Value, kwargs: dict[s
         return DECLINED
     if space.force(kwargs.get("dtype")) is None:
         kwargs["dtype"] = space.native(torch.tensor, [*samples.values()], device="cpu").dtype
-    return record(space, function, function.__name__, (converted,), kwargs)
+    return apply(function, function.__name__, space, converted, **kwargs)
 
 
 for _function in (torch.tensor, torch.as_tensor, torch.asarray):

@@ -105,5 +105,6 @@ def _with_wide_steps(update: Callable[..., None], /, *args: Any, **options: Any)
         step.copy_(counted)
 
 
+function_rule("torch.optim.optimizer", "_stack_if_compiling")(lambda space, _, factors: factors)
 function_rule("torch.optim.radam", "radam")(_capturable(4))
 function_rule("torch.optim.asgd", "asgd")(_capturable(5))

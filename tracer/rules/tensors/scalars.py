@@ -78,7 +78,10 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
     original = getattr(internals.TensorBase, name) if target is None else target
     call = _Call(original, name, [*map(space.force, args)], {key: space.force(each) for key, each in kwargs.items()})
     given = [item for each in (*call.args, *call.kwargs.values()) for item in _items(space, each) or (each,)]
-    has_tensor_factor = type(call.factor) is TensorValue or (len(args) == 4 and type(call.args[3]) is TensorValue)
+    if _is_better_apart(space, call):
+        return space.call(_one_by_one, (name.removeprefix(_FOREACH), *args), kwargs)
+    last = (_items(space, call.args[3]) or call.args[3:]) if len(args) == 4 else ()
+    has_tensor_factor = type(call.factor) is TensorValue or TensorValue in map(type, last)
     if has_tensor_factor or any(_is_changing(space, each) for each in given):
         for rewriter in rewriters:
             if (result := rewriter(space, call)) is not DECLINED:
@@ -315,6 +318,26 @@ _PASSES_AT_BOUND = {name: _gradient_at_bound(name) for name in ("clamp", "clip",
 # Lists of tensors
 
 
+def _is_better_apart(space: Space, call: _Call) -> bool:
+    """On the CPU a backend makes a kernel for each tensor, where single operations can share one."""
+    if not (
+        call.name.startswith(_FOREACH) and space.graph.fuses and call.name[len(_FOREACH) :].strip("_") in _AS_METHODS
+    ):
+        return False
+    tensors = _items(space, call.args[0]) or () if call.args else ()
+    others = [each for arg in call.args[1:] for each in _items(space, arg) or (arg,)]
+    if len(tensors) < _MANY_TENSORS or (len(call.args) == 4 and type(call.args[3]) is TensorValue):
+        return False
+    metas = [space.graph.meta(each) for each in (*tensors, *others) if type(each) is TensorValue]
+    is_recorded = torch.is_grad_enabled() and any(meta.requires_grad for meta in metas)
+    return not is_recorded and all(meta.device.type == "cpu" and meta.dtype.is_floating_point for meta in metas)
+
+
+_MANY_TENSORS = 16
+_WITH_ONE_NUMBER = ("add", "sub", "mul", "div", "addcmul", "addcdiv")
+_AS_METHODS = (*_WITH_ONE_NUMBER, *"lerp sqrt rsqrt neg abs sign reciprocal pow exp log copy zero norm".split())
+
+
 def _for_each(space: Space, call: _Call) -> Outcome:
     name, args = call.name.removeprefix(_FOREACH), call.args
     if name.startswith("addc") and len(args) == 4 and type(args[3]) is TensorValue:
@@ -332,9 +355,6 @@ def _for_each(space: Space, call: _Call) -> Outcome:
         factor = space.graph.number_as_tensor(number, *dtypes)
         return space.call(_all_at_once, (name, factor, *args[: len(lists)]))
     return space.call(_one_by_one, (name, *args), call.kwargs)
-
-
-_WITH_ONE_NUMBER = ("add", "sub", "mul", "div", "addcmul", "addcdiv")
 
 
 def _all_at_once(name: str, number: torch.Tensor, tensors: Sequence[torch.Tensor], *others: Any) -> object:
@@ -357,7 +377,12 @@ def _one_by_one(name: str, tensors: Sequence[torch.Tensor], /, *args: Any, **kwa
         operands = [arg[position] if isinstance(arg, (list, tuple)) else arg for arg in args]
         if name.startswith("addc") and len(operands) == 3:
             kwargs = {"value": operands.pop()}
-        results.append(getattr(tensor, name)(*operands, **kwargs))
+        is_norm = name == "norm"
+        results.append(
+            torch.linalg.vector_norm(tensor, *operands, **kwargs)
+            if is_norm
+            else getattr(tensor, name)(*operands, **kwargs)
+        )
     return tensors if name.endswith("_") else tuple(results)
 
 
