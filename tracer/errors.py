@@ -41,6 +41,10 @@ class GiveUp(Unsupported):
     """No break would help, as when a limit is reached. The rest of the call is plain Python."""
 
 
+class NotYet(GiveUp):
+    """This call sets something up, once. It runs as plain Python even under `fullgraph=True`."""
+
+
 class InvalidControlFlow(Unsupported):
     """The functions given to `cond` or `while_loop` do not fit together. No mode can run them."""
 

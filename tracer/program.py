@@ -50,6 +50,7 @@ class Program:
     pause: Pause | None = None
     refusal: Unsupported | None = None
     error: ExpectedError | None = None
+    hidden_overrides: tuple[bool, bool] | None = None  # which must be enabled, if it disables them while it runs
     lines: set[Location] = dataclasses.field(default_factory=set)  # if anything listens
     folded: Sequence[Use] = ()
     inlined: Sequence[Use] = ()

@@ -125,7 +125,7 @@ class Backend:
         self, template: Template, signature: Signature, values: list[int], args: Sequence[Any]
     ) -> Variant:
         compiler, shelf = self._compiler, None
-        if isinstance(compiler, Inductor) and not compiler.needs_wrapper:
+        if isinstance(compiler, Inductor) and not compiler.needs_wrapper and not template.has_wrappers:
             shelf = store.Shelf(template.key, signature, compiler.options)
             if (stored := shelf.find(values)) is not None:
                 direct, assumed = stored

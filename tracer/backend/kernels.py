@@ -23,13 +23,13 @@ class BlackBox:
     """Whatever a backend returned. Its own autograd history is kept apart, and what that saves is taken out of it."""
 
     def __init__(self, compiled: Callable[..., Any], requires_grad: Sequence[bool]) -> None:
-        self._compiled = compiled
+        self.compiled = compiled
         self._positions = [position for position, is_needed in enumerate(requires_grad) if is_needed]
         self._count = len(requires_grad)
 
     def forward(self, inputs: list[Any]) -> Sequence[Any]:
         if not self._positions:
-            outputs: Sequence[Any] = self._compiled(*inputs)
+            outputs: Sequence[Any] = self.compiled(*inputs)
             return outputs
         inputs = [each.detach() if isinstance(each, torch.Tensor) else each for each in inputs]
         leaves = [inputs[position].requires_grad_() for position in self._positions]
@@ -40,7 +40,7 @@ class BlackBox:
             return len(saved) - 1
 
         with torch.enable_grad(), saved_tensors_hooks(pack, saved.__getitem__):
-            outputs = self._compiled(*inputs)
+            outputs = self.compiled(*inputs)
             ends = [get_gradient_edge(each) if each.requires_grad else None for each in outputs]
             starts = [*map(get_gradient_edge, leaves)]
         results = [*(each.detach() for each in outputs), (ends, starts, saved), *saved]

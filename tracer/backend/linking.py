@@ -73,7 +73,7 @@ class _Linker:
 
     def add_fused(self, piece: Piece, draft: Draft, shared: Shared) -> None:
         listing, metas = self._listing, self._graph.notes.metas
-        copied_back = [node for node in piece.written if node not in piece.replaced] if piece.differentiable else []
+        copied_back = [node for node in piece.written if node not in piece.replaced] if piece.is_one_node else []
         if piece.differentiable:
             self._announce_writes()
         self._set_modes(settings_for(self._graph, piece))

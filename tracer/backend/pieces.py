@@ -24,6 +24,7 @@ class Piece:
     units: list[Unit]
     why: str  # it is cut here, or it is not fused
     is_fused: bool
+    has_wrappers: bool = False  # among what it takes or gives, which AOTAutograd's own wrapper must then take apart
     inputs: list[fx.Node] = dataclasses.field(default_factory=list)
     outputs: list[fx.Node] = dataclasses.field(default_factory=list)
     written: list[fx.Node] = dataclasses.field(default_factory=list)  # of the inputs
@@ -32,6 +33,11 @@ class Piece:
     differentiable: set[fx.Node] = dataclasses.field(default_factory=set)  # of the outputs, and of `replaced`
     unprotected: set[fx.Node] = dataclasses.field(default_factory=set)
     """The inputs and outputs that may change before the backward pass, and that plain autograd would not save."""
+
+    @property
+    def is_one_node(self) -> bool:
+        """Whether autograd sees it as a FusedPiece."""
+        return bool(self.differentiable) and not self.has_wrappers
 
     @property
     def has_many_shapes(self) -> bool:
@@ -124,6 +130,8 @@ class _Cutter:
             kept = [node for node in map(units.base_of, kept) if node in made and not self._notes.metas[node].is_opaque]
             piece.outputs += [node for node in unit.nodes if node in needed and not unit.is_view] + kept
         piece.outputs = [*dict.fromkeys(piece.outputs)]
+        metas = self._notes.metas
+        piece.has_wrappers = any(node in metas and metas[node].wrapper for node in (*piece.inputs, *piece.outputs))
         self._find_gradients(piece, made, with_gradient)
         self._find_writes(piece, position, made)
         self._find_unprotected(piece, position)
@@ -182,7 +190,7 @@ class _Cutter:
             ):
                 piece.replaced.add(base)
             gives_history = any(unit.feeds for unit in units)
-            if len(given[base]) > 1 or (gives_history and base not in piece.replaced):
+            if len(given[base]) > 1 or (gives_history and (base not in piece.replaced or piece.has_wrappers)):
                 self.has_unfused_more = True
                 for unit in units:
                     unit.unfused = "it writes to a tensor that another piece made, and that has other views"

@@ -33,6 +33,10 @@ class Listing:
         if isinstance(value, (tuple, list)):
             items = "".join([f"{self.argument(item)}, " for item in value])
             return f"({items})" if isinstance(value, tuple) else f"[{items}]"
+        if isinstance(value, dict):
+            return (
+                "{" + ", ".join([f"{self.argument(key)}: {self.argument(item)}" for key, item in value.items()]) + "}"
+            )
         if type(value) is slice and fx.Node in map(type, parts := (value.start, value.stop, value.step)):
             return f"slice({', '.join(map(self.argument, parts))})"
         return self.code.constant(Constant(value))

@@ -12,6 +12,8 @@ from tracer.backend.templates import Dim, Slot
 from tracer.graph.fakes import make_fake
 from tracer.graph.metas import Meta
 from tracer.graph.symbols import StridePattern, follow_pattern, formula, new_symbol, stride_pattern
+from tracer.graph.wrappers import Wrapper
+from tracer.heap.kinds import is_wrapper
 
 _ELEMENTS_WORTH_THREADS = 1 << 15  # a kernel is made parallel or not by the sizes that it is compiled for
 
@@ -21,6 +23,7 @@ class TensorSignature(NamedTuple):
     device: torch.device
     shape: tuple[int | None, ...]  # None where it is open
     strides: tuple[int, ...] | StridePattern
+    wrapper: Wrapper[TensorSignature] | None
 
 
 class Signature(NamedTuple):
@@ -57,8 +60,23 @@ def signature_of(slots: Sequence[Slot], args: Sequence[Any], by_size: bool) -> t
                     values.append(size)
             strides = stride_pattern(arg.shape, strides)
             values += [arg.stride(dim) for dim in strides.free]
-        tensors.append(TensorSignature(arg.dtype, arg.device, shape, strides))
+        tensors.append(TensorSignature(arg.dtype, arg.device, shape, strides, _parts(arg)))
     return Signature(tuple(tensors), is_large, describe_modes()), values
+
+
+def _parts(tensor: torch.Tensor) -> Wrapper[TensorSignature] | None:
+    def describe(name: str, part: torch.Tensor) -> TensorSignature:
+        return TensorSignature(part.dtype, part.device, tuple(part.shape), part.stride(), _parts(part))
+
+    return Wrapper.of(tensor, describe) if is_wrapper(type(tensor)) else None
+
+
+def _meta(tensor: TensorSignature, requires_grad: bool = False) -> Meta:
+    meta = Meta(tensor.dtype, tensor.device, requires_grad, tensor.shape, tuple(tensor.strides))
+    if (wrapper := tensor.wrapper) is not None:
+        parts = tuple([(name, _meta(part)) for name, part in wrapper.tensors])
+        meta.wrapper = Wrapper(wrapper.cls, parts, wrapper.objects, wrapper.context)
+    return meta
 
 
 def examples(
@@ -92,5 +110,5 @@ def examples(
             )
             strides = follow_pattern(strides, shape, [symbol() for _ in strides.free])
         with torch.enable_grad():
-            fakes.append(make_fake(mode, Meta(tensor.dtype, tensor.device, slot.requires_grad, shape, strides)))
+            fakes.append(make_fake(mode, _meta(tensor._replace(shape=shape, strides=strides), slot.requires_grad)))
     return fakes + symbols[len(ints) :], symbols

@@ -12,7 +12,7 @@ import torch
 
 from tracer import exclusive, internals
 from tracer.backend.autograd import Differentiable
-from tracer.backend.kernels import Kernel
+from tracer.backend.kernels import BlackBox, Kernel
 from tracer.backend.signatures import Signature, signature_of
 from tracer.backend.templates import Template
 from tracer.errors import BackendError
@@ -128,7 +128,9 @@ class Site:
         if kernel is None:
             return functools.partial(_run_unfused, template)
         run: Run
-        if template.is_differentiable:
+        if isinstance(kernel, BlackBox) and template.has_wrappers:
+            run = functools.partial(_run_whole, kernel.compiled, sizes)
+        elif template.is_differentiable:
             can_redraw = self._shared.compiler.draws_as_plain
             run = Differentiable(template, kernel, sizes, self._unprotected, self._gives_gradient, can_redraw)
         else:
@@ -156,6 +158,10 @@ def _is_not_worth_a_kernel(template: Template, args: Sequence[Any]) -> bool:
 
 def _run_kernel(forward: Callable[[list[Any]], Sequence[Any]], sizes: tuple[int, ...], *args: Any) -> Sequence[Any]:
     return forward([*args, *sizes])
+
+
+def _run_whole(compiled: Run, sizes: tuple[int, ...], *args: Any) -> Sequence[Any]:
+    return compiled(*args, *sizes)
 
 
 def _run_unfused(template: Template, *args: Any) -> Sequence[Any]:

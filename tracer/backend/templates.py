@@ -48,6 +48,7 @@ class Template:
     mutates: tuple[int, ...]  # the inputs that it writes to
     has_data_sizes: bool
     has_effects: bool
+    has_wrappers: bool
     is_simple: bool  # whether it is a leaf's work that calls no kernel of ATen's, whose strides would need checking
 
     @functools.cached_property
@@ -63,7 +64,10 @@ class Template:
                 graph.placeholder(f"size{index}")
         for node in graph.nodes:
             if node.target is checkpoint:
-                node.target = torch.ops.higher_order.tag_activation_checkpoint
+                node.target, options = torch.ops.higher_order.tag_activation_checkpoint, dict(node.kwargs)
+                if (contexts := options.pop("context_fn", None)) is not None:
+                    body, node.kwargs = getattr(self.module, node.args[0].target), options
+                    body.meta["_checkpoint_context_fn"] = getattr(self.module, contexts.target)
         return internals.LazyGraphModule(self.module, graph)
 
 
@@ -116,7 +120,7 @@ class Draft:
         present = dict(settings)
         self._add_all(with_modes(graph, piece.units, present, not piece.differentiable), set(self.inputs))
         self._steps += calls_to_reach(settings, present)
-        self._cloned = piece.written if piece.differentiable else []
+        self._cloned = piece.written if piece.is_one_node else []
         self.results = [*piece.outputs, *self._cloned]
         self._objects: list[object] = []
         self.key = Key(self._spell_piece(), tuple(self._objects), self._slots())
@@ -134,7 +138,7 @@ class Draft:
         piece, notes = self._piece, self._graph.notes
         ints = [node for node in self.inputs if node not in notes.metas]
         names = {symbol: f"t{ints.index(node)}" for symbol, node in self._symbols.items() if node in ints}
-        is_generic = piece.has_many_shapes
+        is_generic = piece.has_many_shapes and not piece.has_wrappers
         variables: dict[object, int] = {}
 
         def dim(node: fx.Node, index: int) -> Dim:
@@ -171,7 +175,8 @@ class Draft:
             return f"{self._name(step[0])}{step[1:]}"
         numbers[step] = len(numbers)
         if step.op == "get_attr":
-            return self._spell_module(getattr(module, str(step.target)))
+            held = getattr(module, str(step.target))
+            return self._spell_module(held) if isinstance(held, fx.GraphModule) else self._name(_Identity(held))
         kwargs = [(key, _spell(value, numbers)) for key, value in step.kwargs.items()] if step.kwargs else ""
         name = "" if step.op == "placeholder" else self._name(step.target)
         return f"{name}{_spell(step.args, numbers)}{kwargs}{self._is_copy(step) or ''}"
@@ -185,7 +190,7 @@ class Draft:
             return target
         if (made_from := getattr(target, "made_from", None)) is not None:  # the `backward` of an autograd.Function
             return f"{made_from[0]}{self._spell_module(made_from[1])}"
-        name = _name_in_torch(target)
+        name = None if isinstance(target, _Identity) else _name_in_torch(target)
         if name is None:
             self._objects.append(target)
         return name or "object"
@@ -228,13 +233,27 @@ class Draft:
             () if self._cloned else tuple(map(self.inputs.index, piece.written)),
             any(node in metas and metas[node].has_data_sizes for node in self.inputs),
             any(op.behaviour.is_foreign for unit in piece.units for op in unit.ops),
+            piece.has_wrappers,
             piece.has_many_shapes and all(op.behaviour.is_elementwise for unit in piece.units for op in unit.ops),
         )
+
+
+class _Identity:
+    def __init__(self, held: object) -> None:
+        self._held = held
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._held is self._held
+
+    def __hash__(self) -> int:
+        return id(self._held)
 
 
 def _spell(value: object, numbers: dict[fx.Node, int]) -> str:
     if type(value) is fx.Node:
         return f"%{numbers[value]}"
+    if isinstance(value, dict):
+        return f"dict{_spell([*value.items()], numbers)}"
     if isinstance(value, (tuple, list)):
         return f"{'(' if isinstance(value, tuple) else '['}{','.join([_spell(item, numbers) for item in value])})"
     return f"slice{_spell((value.start, value.stop, value.step), numbers)}" if type(value) is slice else repr(value)
@@ -246,5 +265,5 @@ def _name_in_torch(target: Any) -> str | None:
     if isinstance(target, (internals.OpOverload, internals.OpOverloadPacket)):
         return str(target) if str(target).startswith(("aten.", "prims.")) else None
     module = str(getattr(target, "__module__", None))
-    is_known = module.partition(".")[0] in ("torch", "_operator", "builtins", "math")
+    is_known = module.partition(".")[0] in ("torch", "_operator", "builtins", "math", "tracer")
     return f"{module}.{target.__name__}" if is_known and "<locals>" not in getattr(target, "__qualname__", "") else None

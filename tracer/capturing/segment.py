@@ -12,12 +12,13 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from polyfills import registry
-from tracer import exclusive
+from tracer import exclusive, internals
 from tracer.capturing.writer import Writer
-from tracer.errors import BreakEarlier, InternalError, InvalidControlFlow, Location, Retry, Unsupported
-from tracer.facts.lessons import Lessons
+from tracer.errors import BreakEarlier, InternalError, InvalidControlFlow, Location, NotYet, Retry, Unsupported
+from tracer.facts.lessons import Lessons, Overrides
 from tracer.facts.terms import Term
 from tracer.graph.isolation import leaving_no_trace
+from tracer.graph.modes import default_devices
 from tracer.heap.values import Reading, TensorValue, Value
 from tracer.lowering import routine as op
 from tracer.machine import interpreter
@@ -61,37 +62,50 @@ class Request:
 
 def capture(request: Request) -> Program:
     """Capture from a position to the next break or the end. Changes nothing of the user's."""
-    planned = None
+    lessons, planned = request.lessons, None
+    lessons.enabled_overrides = enabled = internals.enabled_overrides()
+    lessons.overrides = Overrides.NONE if all(enabled) and None not in default_devices() else Overrides.HIDDEN
     for _ in range(_MAX_TRIES):
-        space = _new_space(request, planned)
-        try:
-            with exclusive.interrupts_deferred(space.hurry), leaving_no_trace():
-                try:
-                    program = _trace(space, request)
-                finally:
-                    space.graph.modes.restore()
-            return _with_facts(space, program)
-        except Retry:
-            continue
-        except BreakEarlier as earlier:
-            cause = earlier.cause
-            if earlier.step and not (request.fullgraph and (cause.stack or user_stack(space.frames))):
-                cause.stack, planned = cause.stack or user_stack(space.frames), earlier
-                continue
-        except Unsupported as unsupported:
-            cause = unsupported
-        except RecursionError:
-            cause = Unsupported("a value is nested too deeply to capture")
-        except Exception as bug:
-            where = "".join(f" at {place}" for place in user_stack(space.frames)[-1:])
-            raise InternalError(f"a bug in polytrace was hit while capturing{where}: {bug!r}") from bug
-        return _refuse(space, cause, request)
-    return _refuse(space, Unsupported("the capture does not settle"), request)
+        is_hidden = lessons.overrides is Overrides.HIDDEN
+        with internals.DisableTorchFunction() if is_hidden else contextlib.nullcontext():
+            outcome = _attempt(request, planned)
+        if isinstance(outcome, Program):
+            outcome.hidden_overrides = enabled if is_hidden else None
+            return outcome
+        planned = outcome
+    return _refuse(_new_space(request, None), Unsupported("the capture does not settle"), request)
+
+
+def _attempt(request: Request, planned: BreakEarlier | None) -> Program | BreakEarlier | None:
+    """If it gives no program, it gives the break to plan for in the next try."""
+    space = _new_space(request, planned)
+    try:
+        with exclusive.interrupts_deferred(space.hurry), leaving_no_trace():
+            try:
+                program = _trace(space, request)
+            finally:
+                space.graph.modes.restore()
+        return _with_facts(space, program)
+    except Retry:
+        return planned
+    except BreakEarlier as earlier:
+        cause = earlier.cause
+        if earlier.step and not (request.fullgraph and (cause.stack or user_stack(space.frames))):
+            cause.stack = cause.stack or user_stack(space.frames)
+            return earlier
+    except Unsupported as unsupported:
+        cause = unsupported
+    except RecursionError:
+        cause = Unsupported("a value is nested too deeply to capture")
+    except Exception as bug:
+        where = "".join(f" at {place}" for place in user_stack(space.frames)[-1:])
+        raise InternalError(f"a bug in polytrace was hit while capturing{where}: {bug!r}") from bug
+    return _refuse(space, cause, request)
 
 
 def _refuse(space: Space, cause: Unsupported, request: Request) -> Program:
     cause.stack = cause.stack or user_stack(space.frames) or request.position.stack or definition_of(request.values[0])
-    if request.fullgraph or isinstance(cause, InvalidControlFlow):
+    if (request.fullgraph and not isinstance(cause, NotYet)) or isinstance(cause, InvalidControlFlow):
         raise cause.with_traceback(None) from None
     return _with_facts(space, Program(space.gate.facts, refusal=_without_frames(cause)))
 

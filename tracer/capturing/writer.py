@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import fx
 
+from tracer import internals
 from tracer.errors import BreakEarlier, Unsupported
 from tracer.facts.inputs import Input
 from tracer.facts.terms import Call, Display, Local, Output, Term
@@ -91,7 +92,11 @@ class Writer:
 
     def term(self, value: Value) -> Term:
         """How to get a value. The statements that it needs are added."""
-        if type(value) is TensorValue and value.source is None and value.attrs is None and value.members is None:
+        if (
+            type(value) is TensorValue
+            and value.source is None
+            and not (value.attrs or value.members or value.is_recast)
+        ):
             return self._output(value)
         if type(value) is Input:
             return value
@@ -158,7 +163,10 @@ class Writer:
         if value.cls in (list, dict) and value not in self._unfinished:
             self._unfinished.add(value)  # if a cycle leads back here, it is allocated and filled
             return self._define(value, self._display_of(value.data))
-        definition = self._output(value) if type(value) is TensorValue else self.call(*self._allocation(value))
+        definition: Term = self._output(value) if type(value) is TensorValue else self.call(*self._allocation(value))
+        if type(value) is TensorValue and value.is_recast:
+            self._space.classes.check_can_leave(value.cls)
+            definition = Call(self._constant(internals.TensorBase.as_subclass), (definition, self._constant(value.cls)))
         if id(value) in self._made:
             return self._made[id(value)][0]
         local = self._define(value, definition)

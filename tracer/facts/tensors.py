@@ -62,23 +62,24 @@ class TensorGate:
         self._described: dict[Input, TensorFacts] = {}
         self._without_attributes: dict[Input, None] = {}
 
-    def describe(self, source: Input) -> TensorFacts | None:
-        """The metadata of an ordinary tensor."""
+    def describe(self, source: Input, from_data: Sequence[int] | None = None) -> TensorFacts | None:
+        """The metadata of an ordinary tensor. If `from_data` is given, just those dimensions vary."""
         real = source._real
         if not is_ordinary(real):
             self._gate.probe(is_ordinary, source)
             return None
         shape = tuple(real.shape)
-        varying = self._variation.symbolic_dims(source, shape)
+        varying = self._variation.symbolic_dims(source, shape) if from_data is None else {}
         if varying and isinstance(real, torch.nn.Parameter) and not self._variation.is_near_limit:
             varying = {}
-        if marks := real.__dict__:
+        if from_data is None and (marks := real.__dict__):
             varying.update({dim % len(shape): -1 - dim for mark in _DYNAMIC_MARKS for dim in marks.get(mark, ())})
             for dim in marks.get("_dynamo_static_indices", ()):
                 varying.pop(dim % len(shape), None)
         if varying:
             varying = {dim: first for dim, first in varying.items() if shape[dim] > 1}
-        from_data = [dim for dim in self._variation.dims_from_data(source) or () if dim < len(shape)]
+        if from_data is None:
+            from_data = [dim for dim in self._variation.dims_from_data(source) or () if dim < len(shape)]
         varying |= dict.fromkeys(from_data, 0)
         facts = TensorFacts(real.dtype, real.device, real.requires_grad, shape, real.stride(), varying, bool(from_data))
         self._described[source] = facts

@@ -9,6 +9,7 @@ import torch
 
 from tracer import internals
 from tracer.graph.traits import Trait, traits_of
+from tracer.heap.kinds import is_wrapper
 
 _OWN_NAMESPACES = ("aten", "prims")
 _STATISTICS = ("running_mean", "running_var")
@@ -29,6 +30,7 @@ class Behaviour:
         self.can_fail = False  # because of the values in a tensor, and with an exception
         self.is_foreign = False  # code other than ATen's runs, which may have effects
         self.reads_data = False  # to learn a number or a shape
+        self.is_checked = False  # whether its first run may show that the capture was wrong about it
         self.writes: tuple[int, ...] = ()
         self.bumps_versions = True  # of what it writes
         self.saves: frozenset[int] = frozenset()  # for the backward pass. Results are counted after the operands.
@@ -105,7 +107,8 @@ class Observer:
     def pack(self, tensor: torch.Tensor) -> torch.Tensor:
         """A hook for saved tensors. What it is given is kept, so that nothing else gets its address."""
         self.saved.add(storage_of(tensor))
-        return tensor.untyped_storage() if tensor.layout is torch.strided else None  # type: ignore[return-value]
+        is_plain = tensor.layout is torch.strided and not is_wrapper(type(tensor))
+        return tensor.untyped_storage() if is_plain else tensor.detach()  # type: ignore[return-value]
 
 
 def _indexes_by_positions(op: Any, args: Any) -> bool:
@@ -125,4 +128,6 @@ def _can_fail(op: Any, traits: frozenset[Trait], args: Any, kwargs: dict[str, An
 def storage_of(tensor: torch.Tensor) -> int:
     while internals.functorch.is_functorch_wrapped_tensor(tensor):
         tensor = internals.functorch.get_unwrapped(tensor)
+    if is_wrapper(type(tensor)):  # its first part stands for them all
+        return storage_of(getattr(tensor, tensor.__tensor_flatten__()[0][0]))  # type: ignore[attr-defined]
     return tensor.untyped_storage()._cdata if tensor.layout is torch.strided else id(tensor)

@@ -11,7 +11,9 @@ from torch import fx
 
 from tracer import internals
 from tracer.errors import BreakEarlier, GiveUp, Unsupported
+from tracer.facts.lessons import Overrides
 from tracer.facts.tensors import TensorGate
+from tracer.graph import checks
 from tracer.graph.behaviour import Behaviour
 from tracer.graph.captured import Graph, Notes, Op
 from tracer.graph.inputs import GraphInputs, as_tensor
@@ -40,16 +42,24 @@ class Builder:
         self.tensors = TensorGate(heap.gate, heap.lessons.variation)
         self.symbols = Symbols(heap.gate, heap.lessons)
         self.predictor = Predictor(self.metas, self.symbols)
-        self.modes = Modes(heap.gate)
+        self.modes = Modes(heap.gate, heap.lessons.overrides is Overrides.HIDDEN)
         self.main = self.region = Region(None, 0)
         self.inputs = GraphInputs(heap.gate, self.tensors, self.main, self.symbols, self.metas)
         self.writes = Writes()
-        self.operations = 0
+        self._emitted: list[fx.Node] = []
         self.random_operations = 0
-        self.last_op: fx.Node
+        self.new_leaves: list[TensorValue] = []
         self.hooks: SavedTensorHooks | None = None  # until an operation saves a tensor
         self._regions = {self.main.graph: self.main}
         self._settings: Settings = self.modes.settings  # as the graph has them so far
+
+    @property
+    def operations(self) -> int:
+        return len(self._emitted)
+
+    @property
+    def last_op(self) -> fx.Node:
+        return self._emitted[-1]
 
     # Values as nodes
 
@@ -106,15 +116,35 @@ class Builder:
 
     def new_tensor(self, node: fx.Node, meta: Meta, base: TensorValue | None = None) -> TensorValue:
         """`base` is a tensor whose memory it may share."""
-        tensor = TensorValue(torch.Tensor, self.heap.step)
+        tensor = TensorValue(meta.cls, self.heap.step)
         tensor.base = base and (base.base or base)
         self.bind(tensor, node, meta)
         return tensor
+
+    def new_operand(self, meta: Meta) -> TensorValue:
+        """The next parameter of a subgraph, which it may not write to."""
+        operand = self.new_tensor(self.region.placeholder(), meta)
+        operand.born = self.region.step - 1
+        return operand
+
+    def twin_of(self, tensor: TensorValue) -> TensorValue:
+        """Another Python object for the same node."""
+        twin = self.new_tensor(self.node(tensor), tensor.meta)
+        twin.base, twin.viewed = tensor.base or tensor, tensor.viewed or tensor
+        twin.viewed.views += (twin,)
+        return twin
+
+    def constant_node(self, real: object) -> fx.Node:
+        if id(real) not in self.region.constants:
+            self.region.constants[id(real)] = self.region.attach(real, "constant")
+        return self.region.constants[id(real)]
 
     def bind(self, tensor: TensorValue, node: fx.Node, meta: Meta) -> None:
         """From now on, `node` gives `tensor`."""
         tensor.node, tensor.meta = node, meta
         self.notes.metas[node] = meta
+        if self.region is not self.main:
+            self.region.tensors.append(tensor)
         if tensor.base is not None:
             owner = tensor.base.node
             self.notes.bases[node] = self.notes.bases.get(owner, owner)
@@ -132,13 +162,12 @@ class Builder:
         modes = self.modes
         if modes.settings is not self._settings:
             self.set_modes()
-        self.operations += 1
-        if self.operations > config.max_graph_nodes:
+        if len(self._emitted) >= config.max_graph_nodes:
             raise GiveUp(
                 f"the graph has more than {config.max_graph_nodes:,} operations",
                 "Compile the body of the loop, or raise tracer.config.max_graph_nodes.",
             )
-        node = self.last_op = self.region.add(op, target, args, kwargs, behaviour.name)
+        self._emitted.append(node := self.region.add(op, target, args, kwargs, behaviour.name))
         frame = self._frames[-1]
         activation = frame.activation or activation_of(self._frames, self.heap.source_of)
         self.notes.ops[node] = Op(behaviour, [*operands], [], modes.settings, activation, frame.pc)
@@ -154,7 +183,7 @@ class Builder:
     ) -> fx.Node:
         """Call a pure function of real values, which no backend could trace."""
         behaviour = Behaviour(function.__name__)
-        behaviour.can_fail, behaviour.reads_data = can_fail, True
+        behaviour.can_fail, behaviour.reads_data, behaviour.is_checked = can_fail, True, function is checks.confirm
         operands = [arg for arg in args if isinstance(arg, fx.Node) and arg in self.notes.metas]
         node = self.emit("call_function", function, args, None, behaviour, operands)
         self.keep_unfused(node, reason)
@@ -186,6 +215,18 @@ class Builder:
             self.notes.metas[clone] = meta
         return clone
 
+    def note_writes(self, node: fx.Node, written: list[TensorValue]) -> None:
+        """For an operation that a rule has put together, and that changes its first operands."""
+        for tensor in written:
+            (tensor.base or tensor).written_at = self.writes.last_step = self.heap.step
+        self.writes.note(
+            node, self.notes.ops[node].behaviour, written, {at: each.meta for at, each in enumerate(written)}
+        )
+
+    def operation_at(self, count: int) -> fx.Node | None:
+        """The one that came after so many others."""
+        return self._emitted[count] if count < len(self._emitted) else None
+
     def keep_unfused(self, node: fx.Node, reason: str) -> None:
         self.notes.unfused[node] = reason
         self.region.unfused = reason
@@ -216,18 +257,20 @@ class Builder:
 
     # Subgraphs
 
-    def enter_region(self) -> None:
-        """Begin a subgraph, which may not change anything that is older than it."""
+    def enter_region(self, may_change_objects: bool = False) -> None:
+        """Begin a subgraph, which may not change any tensor that is older than it."""
         self.set_modes()
         journal = self.heap.journal
         self.region = Region(self.region, self.heap.step, journal.barrier, self.modes.settings)
         self._regions[self.region.graph] = self.region
-        journal.barrier = self.heap.step
+        self.region.outer_tolerated, journal.tolerated = journal.tolerated, None
+        if not may_change_objects:
+            journal.barrier = self.heap.step
 
     def leave_region(self, result: Any) -> Region:
         region = self.region
         assert region.parent is not None
-        self.heap.journal.barrier = region.outer_barrier
+        self.heap.journal.barrier, self.heap.journal.tolerated = region.outer_barrier, region.outer_tolerated
         if self.modes.settings != self.modes.initial | region.outer_settings:
             raise Unsupported("a subgraph leaves one of torch's modes changed")
         self.set_modes()

@@ -82,6 +82,7 @@ class Risks(NamedTuple):
 
     written: dict[fx.Node, list[fx.Node]]  # each input that is written to, with the operations that do it
     undone_otherwise: set[fx.Node]  # those of the operations for which no copy of the input is needed
+    before_check: set[fx.Node]  # those that may have run when a prediction is found to be wrong
     logs: bool  # whether the graph adds to the undo log
     point_of_no_return: fx.Node | None  # the first operation that cannot be undone
     has_handlers: bool  # whether the program may catch what an operation raises

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from tracer import internals
 from tracer.graph.behaviour import Observer
 from tracer.graph.metas import Meta, hint
 from tracer.graph.traits import Trait
+from tracer.heap.kinds import is_wrapper
 
 _MOST_ELEMENTS_IN_A_TRIAL = 1 << 18
 
@@ -30,6 +31,8 @@ class ObservingMode(internals.fake_tensor.FakeTensorMode):
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         observer = self.observer
         if observer is None or not isinstance(func, internals.OpOverload) or func.namespace == "prim":
+            return super().dispatch(func, types, args, kwargs or {})
+        if any(map(is_wrapper, types)):  # which gets its turn first, and comes back with its inner tensors
             return super().dispatch(func, types, args, kwargs or {})
         observer.note(func, args, kwargs or {})
         self.observer = None  # what a decomposition does is the op's own business
@@ -80,7 +83,7 @@ def is_small(metas: Sequence[Meta], constants: Sequence[object], limit: int) -> 
     """Whether an operation is cheap to run on the CPU."""
     elements = 0
     for meta in metas:
-        if meta.is_opaque or meta.has_data_sizes or meta.device.type != "cpu":
+        if meta.is_opaque or meta.wrapper or meta.has_data_sizes or meta.device.type != "cpu":
             return False
         shape = [*map(hint, meta.shape)] if meta.is_symbolic else meta.shape
         elements += max(math.prod(shape), sum(map(int.__mul__, shape, map(hint, meta.stride))) // 2)
@@ -105,9 +108,20 @@ def make_zeros(meta: Meta, is_leaf: bool = True) -> torch.Tensor:
 
 def make_fake(mode: Any, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
     with internals.DisableFuncTorch(), internals.InferenceMode(False):
+        if meta.wrapper is not None:
+            return make_wrapper(mode, meta, functools.partial(make_fake, mode), is_leaf)
         plain = torch.empty_strided(meta.shape, meta.stride, dtype=meta.dtype, device="meta")
         fake = internals.fake_tensor.FakeTensor(mode, plain, meta.device)
         return with_history(fake, is_leaf) if meta.requires_grad else fake
+
+
+def make_wrapper(mode: Any, meta: Meta, make_part: Callable[[Meta], torch.Tensor], is_leaf: bool) -> torch.Tensor:
+    assert meta.wrapper is not None
+    with mode, torch.enable_grad():
+        built = meta.wrapper.build(make_part, meta.shape, meta.stride)
+        if built.requires_grad != meta.requires_grad:
+            built = built.detach().requires_grad_(meta.requires_grad)
+        return built.clone() if meta.requires_grad and not is_leaf else built
 
 
 def with_history(tensor: torch.Tensor, is_leaf: bool) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from tracer.graph.captured import Argument
 from tracer.graph.metas import FROM_DATA, Meta, Metas
 from tracer.graph.regions import Region
 from tracer.graph.symbols import Symbols
+from tracer.graph.wrappers import HasContext, Wrapper
+from tracer.heap.kinds import is_wrapper
 
 
 def as_tensor(number: float, dtype: torch.dtype) -> torch.Tensor:
@@ -34,9 +37,12 @@ class GraphInputs:
         self._nodes: dict[Input, fx.Node] = {}
         self._tensor_sources: list[Input] = []
 
-    def meta_of(self, source: Input) -> Meta:
+    def meta_of(self, source: Input, from_data: Sequence[int] | None = None) -> Meta:
         """The metadata of an outside tensor, which the guard will check."""
-        facts = self._tensors.describe(source)
+        wrapper = self._parts_of(source) if is_wrapper(self._gate.type_of(source)) else None
+        if wrapper is not None and wrapper.is_jagged:
+            return self._jagged(source, wrapper)
+        facts = self._tensors.describe(source, () if wrapper else from_data)
         if facts is None:
             raise Unsupported("sparse, strided nested, quantized and conjugated inputs are not captured")
         shape: tuple[Any, ...] = facts.shape
@@ -47,7 +53,30 @@ class GraphInputs:
             shape, strides = self._symbols.layout(source, facts)
             for symbol in self._symbols.inputs:
                 self.symbol_node(symbol)
-        return self._metas.get(facts.dtype, facts.device, facts.requires_grad, shape, strides)
+        return self._metas.get(facts.dtype, facts.device, facts.requires_grad, shape, strides, wrapper)
+
+    def _parts_of(self, source: Input) -> Wrapper[Meta]:
+        gate, real = self._gate, self._gate.example(source)
+        if (
+            not internals.enabled_overrides()[0]
+            and type(real).__torch_function__ is not internals.disabled_torch_function
+        ):
+            raise Unsupported("a wrapper with a `__torch_function__` meets a mode, or a subclass that is no wrapper")
+        gate.probe(HasContext(Wrapper.of(real, lambda *_: None), [*real.__tensor_flatten__()[0]]), source)
+        ragged = (
+            {"_values": real._ragged_idx - 1, "_min_seqlen_tensor": 0, "_max_seqlen_tensor": 0}
+            if real.is_nested
+            else {}
+        )
+        return Wrapper.of(
+            real, lambda name, _: self.meta_of(gate.attribute(source, name), [ragged[name]] if name in ragged else ())
+        )
+
+    def _jagged(self, source: Input, wrapper: Wrapper[Meta]) -> Meta:
+        """Its parts and its context tell all the rest."""
+        real = self._gate.example(source)
+        shape = tuple([size if type(size) is int else FROM_DATA for size in real.shape])
+        return self._metas.get(real.dtype, real.device, real.requires_grad, shape, (), wrapper)
 
     def add(self, source: Input, example: object) -> fx.Node:
         node = self._nodes.get(source)
@@ -57,7 +86,7 @@ class GraphInputs:
         return node
 
     def add_tensor(self, source: Input) -> fx.Node:
-        self._tensor_sources.append(source)
+        self._tensor_sources += [] if is_wrapper(self._gate.type_of(source)) else [source]
         return self.add(source, self._gate.example(source))
 
     def add_number(self, number: Input, dtype: torch.dtype) -> fx.Node:

@@ -8,6 +8,8 @@ from typing import Any, Final, TypeAlias
 import torch
 
 from tracer.facts.tensors import is_ordinary
+from tracer.graph.wrappers import Wrapper
+from tracer.heap.kinds import is_wrapper
 
 
 class _Unknown(enum.Enum):
@@ -52,6 +54,7 @@ class Meta:
         "requires_grad",
         "shape",
         "stride",
+        "wrapper",
         "zeros",
     )
 
@@ -71,9 +74,14 @@ class Meta:
         kinds = {*map(type, shape), *map(type, stride)}
         self.is_symbolic = torch.SymInt in kinds
         self.has_data_sizes = _Unknown in kinds
+        self.wrapper: Wrapper[Meta] | None = None
         self.is_opaque = False  # if so, its one fake has state that these fields do not tell
         self.fakes: list[torch.Tensor] = []  # several, so that the operands of one op differ
         self.zeros: list[torch.Tensor] = []  # likewise, for trials
+
+    @property
+    def cls(self) -> type:
+        return self.wrapper.cls if self.wrapper else torch.Tensor
 
     @property
     def nbytes(self) -> int:
@@ -95,27 +103,31 @@ class Metas:
         requires_grad: bool,
         shape: tuple[Any, ...],
         stride: tuple[Any, ...],
+        wrapper: Wrapper[Meta] | None = None,
     ) -> Meta:
         sizes = shape + stride
         if torch.SymInt in map(type, sizes):
             shape, stride = (tuple(map(as_int_if_fixed, each)) for each in (shape, stride))
             sizes = tuple(map(size_key, shape + stride))
-        key = (dtype, device, requires_grad, len(shape), sizes)
+        key = (dtype, device, requires_grad, len(shape), sizes, wrapper)
         found = self._known.get(key)
         if found is None:
             found = self._known[key] = Meta(dtype, device, requires_grad, shape, stride)
+            found.wrapper = wrapper
         return found
 
     def resized(self, meta: Meta, convert: Any) -> Meta:
         shape, stride = tuple(map(convert, meta.shape)), tuple(map(convert, meta.stride))
-        return self.get(meta.dtype, meta.device, meta.requires_grad, shape, stride)
+        return self.get(meta.dtype, meta.device, meta.requires_grad, shape, stride, meta.wrapper)
 
     def with_grad(self, meta: Meta, requires_grad: bool) -> Meta:
-        return self.get(meta.dtype, meta.device, requires_grad, meta.shape, meta.stride)
+        return self.get(meta.dtype, meta.device, requires_grad, meta.shape, meta.stride, meta.wrapper)
 
     def of_result(self, tensor: torch.Tensor, is_opaque: bool) -> Meta:
         is_described = is_ordinary(tensor)
         fields = (tensor.dtype, tensor.device, tensor.requires_grad, tuple(tensor.shape))
+        if is_wrapper(type(tensor)) and not is_opaque:
+            return self.get(*fields, tensor.stride(), Wrapper.of(tensor, lambda _, part: self.of_result(part, False)))
         if is_described and not is_opaque:
             if any(map(_is_rounded, fields[3])):
                 return self.get(*fields[:3], tuple([FROM_DATA if _is_rounded(s) else s for s in fields[3]]), ())

@@ -105,8 +105,9 @@ class _GlobalState:
 
 
 class Modes:
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, are_hidden: bool) -> None:
         self._gate = gate
+        self._are_hidden = are_hidden  # whether function modes are, so that even a default device is traced
         self.initial: Settings = {}  # of each switch that has been set
         self.settings: Settings = {}  # likewise, as they are now. It is replaced, and never changed.
         self.levels: list[Level] = []
@@ -133,10 +134,12 @@ class Modes:
         gate.probe(state.guard.check, wording=state)
         gate.probe(torch.is_inference_mode_enabled)
         gate.value(gate.entry(vars(forward_ad), "_current_level"))
-        devices = gate.probe(default_devices) if gate.probe(internals.function_mode_depth) else []
-        if None in devices or gate.probe(internals.dispatch_depth) or gate.probe(internals.are_transforms_active):
+        devices = (
+            gate.probe(default_devices) if gate.probe(internals.function_mode_depth) and not self._are_hidden else []
+        )
+        if gate.probe(internals.dispatch_depth) or gate.probe(internals.are_transforms_active):
             raise GiveUp(
-                "a torch function mode, a dispatch mode or a torch.func transform is active",
+                "a dispatch mode or a torch.func transform is active",
                 "Enter it outside any compiled call, or apply the transform inside one.",
             )
         self._outer_device = devices[-1] if devices else None

@@ -13,11 +13,12 @@ from torch import fx
 
 from tracer import internals
 from tracer.errors import Unsupported
+from tracer.facts.lessons import Overrides
 from tracer.graph.metas import Meta
 from tracer.graph.symbols import Symbols
 from tracer.heap import kinds
 from tracer.heap.heap import Heap
-from tracer.heap.values import Obj, Reading, Sym, TensorValue, Value
+from tracer.heap.values import Bound, Obj, Opaque, Reading, Sym, TensorValue, Value
 
 _CONSTANTS = kinds.SCALARS | {type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
 _DTYPES: dict[object, torch.dtype] = {int: torch.int64, float: torch.float64, bool: torch.bool}
@@ -29,6 +30,7 @@ class Nodes(Protocol):
 
     def meta(self, tensor: TensorValue) -> Meta: ...
     def node(self, tensor: TensorValue) -> fx.Node: ...
+    def constant_node(self, real: object) -> fx.Node: ...
     def size_node(self, expression: Any) -> fx.Node: ...
     def number_node(self, number: Reading | Sym) -> fx.Node: ...
 
@@ -44,10 +46,13 @@ def as_torch_reads(scalar: object, is_indexing: bool = False) -> int | float | c
 
 
 class Operands:
-    __slots__ = ("_graph", "key", "nodes", "numbers", "tensors")
+    __slots__ = ("_graph", "constants", "has_jagged", "key", "nodes", "numbers", "takes_objects", "tensors")
 
-    def __init__(self, graph: Nodes, target: object, modes: object) -> None:
+    def __init__(self, graph: Nodes, target: object, modes: object, takes_objects: bool = False) -> None:
         self._graph = graph
+        self.takes_objects = takes_objects  # of any class, from outside
+        self.has_jagged = False
+        self.constants: dict[fx.Node, object] = {}
         self.tensors: list[TensorValue] = []
         self.nodes: list[fx.Node] = []  # of the tensors
         self.numbers: list[Any] = []
@@ -57,7 +62,9 @@ class Operands:
         graph = self._graph
         value = graph.heap.force(value)
         if type(value) is TensorValue:
-            self.key.append(graph.meta(value))
+            self.key.append(meta := graph.meta(value))
+            if meta.wrapper is not None:
+                self.has_jagged |= meta.has_data_sizes
             self.tensors.append(value)
             self.nodes.append(node := graph.node(value))
             return node
@@ -65,6 +72,8 @@ class Operands:
         if kind in _CONSTANTS:
             self.key += (kind, value)
             return value
+        if type(value) is Reading and value.cls is Opaque and self.key[0] is None:
+            return value.node
         if type(value) is Sym or type(value) is Reading:
             return self._convert_number(value)
         if type(value) is slice:
@@ -75,7 +84,19 @@ class Operands:
             sequence = list if type(items) is list else tuple
             self.key += (sequence, len(items))
             return sequence([self.convert(item) for item in items])
+        if type(value) is Obj and value.cls is dict and (self.takes_objects or self.key[0] is None):
+            self.key += (dict, *(items := graph.heap.contents(value)))
+            return {key: self.convert(item) for key, item in items.items()}
+        if self.takes_objects and (source := graph.heap.source_of(value)) is not None:
+            return self._constant(graph.heap.gate.pin(source))
+        if self.takes_objects and not isinstance(value, (Obj, Bound)):
+            return self._constant(value)
         return self.convert(self._plain(value))
+
+    def _constant(self, real: object) -> fx.Node:
+        self.key += (object, id(real))
+        self.constants[node := self._graph.constant_node(real)] = real
+        return node
 
     def _plain(self, value: Value) -> Value:
         """What torch takes a less usual argument for."""
@@ -91,6 +112,8 @@ class Operands:
         if type(value) is type and value in _DTYPES:
             return _DTYPES[value]
         cls = self._graph.heap.visible_type(value)
+        if hasattr(cls, "__torch_function__"):
+            self._graph.heap.lessons.expect_overrides(Overrides.TRACED)
         raise Unsupported(f"a tensor operation is given a {cls.__module__}.{cls.__qualname__}")
 
     def _convert_number(self, number: Sym | Reading) -> Any:
@@ -116,7 +139,13 @@ class Operands:
 
             def operand(node: Any) -> Any:
                 if type(node) is fx.Node:
-                    return next(remaining if node in tensor_nodes else numbers)
+                    return (
+                        self.constants[node]
+                        if node in self.constants
+                        else next(remaining if node in tensor_nodes else numbers)
+                    )
+                if type(node) is dict:
+                    return {key: operand(item) for key, item in node.items()}
                 if type(node) is slice:
                     return slice(*map(operand, (node.start, node.stop, node.step)))
                 return type(node)(map(operand, node)) if type(node) in (list, tuple) else node

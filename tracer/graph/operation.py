@@ -20,6 +20,7 @@ class Operation(NamedTuple):
     constants: list[object]
     may_write: bool
     is_foreign: bool  # whether what is called is other than ATen's
+    is_python: bool  # whether it is a function or class that builds or takes apart wrappers
     wraps_tensors: bool  # whether a transform is active, whose tensors a Meta does not describe
 
     @property
@@ -29,6 +30,10 @@ class Operation(NamedTuple):
     @property
     def has_data_sizes(self) -> bool:
         return any(meta.has_data_sizes for meta in self.metas)
+
+    @property
+    def has_wrappers(self) -> bool:
+        return any(meta.wrapper for meta in self.metas)
 
     @property
     def is_opaque(self) -> bool:

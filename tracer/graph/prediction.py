@@ -16,7 +16,7 @@ from tracer.graph.behaviour import Behaviour, Observer
 from tracer.graph.fakes import ObservingMode, observing
 from tracer.graph.isolation import Isolated
 from tracer.graph.metas import Meta, Metas, hint
-from tracer.graph.operation import Group, NewTensor, Operation, OperationFails, Prediction, is_out_of_memory
+from tracer.graph.operation import Group, NewTensor, Operation, OperationFails, Prediction, Result, is_out_of_memory
 from tracer.graph.summary import summarize
 from tracer.graph.symbols import Symbols
 from tracer.graph.traits import Trait, traits_of
@@ -48,8 +48,15 @@ class Predictor:
     def fake(self, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
         return fakes.make_fake(self.mode, meta, is_leaf)
 
+    def example(self, meta: Meta) -> torch.Tensor:
+        if meta.has_data_sizes:
+            return self._unknowns.example(meta)
+        if not meta.fakes:
+            meta.fakes.append(self.fake(meta))
+        return meta.fakes[0]
+
     def predict(self, operation: Operation) -> Prediction:
-        if operation.has_data_sizes:
+        if operation.has_data_sizes or Trait.MAKES_JAGGED in traits_of(operation.name):
             return self._unknowns.predict(operation)
         if type in map(type, operation.numbers):
             with contextlib.suppress(Unsupported, OperationFails):
@@ -58,7 +65,7 @@ class Predictor:
                     predicted.behaviour.can_fail = True  # a number can be out of a dtype's range
                     return predicted
             return self._unknowns.predict(operation)
-        if operation.wraps_tensors or operation.is_foreign:
+        if operation.wraps_tensors or operation.is_foreign or operation.has_wrappers or operation.is_python:
             return self._on_fakes(operation)
         first = self._keeping_sizes_symbolic if operation.is_symbolic else self._on_zeros
         return first(operation) or self._on_fakes(operation)
@@ -112,9 +119,11 @@ class Predictor:
     def _on_fakes(self, operation: Operation) -> Prediction:
         observer = Observer(Behaviour(operation.name))
         try:
-            return self._run(
-                operation, _stand_ins(operation, "fakes", self.fake), observer, observing(self.mode, observer)
-            )
+            operands = _stand_ins(operation, "fakes", self.fake)
+            predicted = self._run(operation, operands, observer, observing(self.mode, observer))
+            if any(meta.wrapper and meta.is_symbolic for meta in _all_metas(predicted.result)):
+                raise NotImplementedError("a wrapper's context could hold symbols")
+            return predicted
         except Exception as error:
             failure = error
         if depends_on_data(failure) and not operation.is_opaque:
@@ -137,6 +146,12 @@ def _pushed(mode: fakes.TrialMode) -> Iterator[None]:
         yield
     finally:
         internals.pop_dispatch_mode(None)
+
+
+def _all_metas(result: Result) -> list[Meta]:
+    if type(result) is Group:
+        return [meta for item in result.items for meta in _all_metas(item)]
+    return [result.meta] if type(result) is NewTensor else []
 
 
 def _new_tensors(predicted: Prediction) -> list[Meta]:
@@ -165,7 +180,13 @@ def _stand_ins(operation: Operation, kind: str, make: Callable[[Meta, bool], tor
 def _explain(operation: Operation, error: Exception, observer: Observer) -> Exception:
     """Tell the user's mistake, in the words of the real operation, from a limit of our stand-ins."""
     name = operation.name
-    is_ours_to_run = not (operation.is_foreign or observer.behaviour.is_foreign or operation.is_opaque)
+    is_ours_to_run = not (
+        operation.is_foreign
+        or observer.behaviour.is_foreign
+        or operation.is_opaque
+        or operation.has_wrappers
+        or operation.is_python
+    )
     if is_ours_to_run and isinstance(error, _CHECKS) and Trait.READS_STORAGE not in traits_of(name):
         if not fakes.is_small(operation.metas, operation.constants, _MOST_ELEMENTS_TO_EXPLAIN_AN_ERROR):
             if not operation.is_symbolic and not isinstance(error, _LIMITS_OF_FAKES):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,9 +33,11 @@ from tracer.heap.heap import Heap
 from tracer.heap.values import Reading, Sym, TensorValue, Value
 from tracer.machine.frame import Frame
 
+_RECORDED_WHOLE = ("torch.autograd",)
 _UNFUSED = {
     Trait.OPTIMIZER_KERNEL: "an optimizer's own kernel is fused already",
     Trait.READS_STORAGE: "it depends on where a tensor lies in memory",
+    Trait.MAKES_JAGGED: "it makes a jagged tensor",
     Trait.RESHAPES_IN_PLACE: "it changes the shape of a tensor in place",
 }
 
@@ -65,7 +68,8 @@ class Recorder(Builder):
         """Record `target(*args, **kwargs)`. If `target` is None, it is the method `name`."""
         modes = self.modes
         modes.expect_same_state()
-        operands = Operands(self, name if target is None else target, modes.key)
+        is_python = isinstance(target, (type, types.FunctionType)) and target.__module__ not in _RECORDED_WHOLE
+        operands = Operands(self, name if target is None else target, modes.key, is_python or is_foreign)
         node_args = tuple([operands.convert(arg) for arg in args])
         node_kwargs = {key: operands.convert(arg) for key, arg in kwargs.items()} if kwargs else {}
         key = (*operands.key, *kwargs)
@@ -92,12 +96,13 @@ class Recorder(Builder):
             behaviour.reads_data
             or predicted.written
             or operands.numbers
+            or operands.has_jagged
             or not _UNFUSED.keys().isdisjoint(behaviour.traits)
         ):
             self._decide_fusing(node, predicted, operands)
         for position, meta in predicted.written.items():
             self._update(tensors[position], meta, node)
-        if not behaviour.dispatches and not predicted.written and not behaviour.is_foreign:
+        if not behaviour.dispatches and not predicted.written and not behaviour.is_foreign and not is_python:
             return self._unsure_result(result, node, tensors)
         return self._build(result, node, tensors, self.notes.ops[node].results)
 
@@ -113,6 +118,7 @@ class Recorder(Builder):
             [*operands.key, *map(hint, operands.numbers)],
             is_in_place(name) or "out" in kwargs,
             is_foreign,
+            operands.takes_objects,
             self.modes.wraps_tensors,
         )
         try:
@@ -172,6 +178,8 @@ class Recorder(Builder):
     def _decide_fusing(self, node: fx.Node, predicted: Prediction, operands: Operands) -> None:
         behaviour, tensors = predicted.behaviour, operands.tensors
         reasons = [reason for trait, reason in _UNFUSED.items() if trait in behaviour.traits]
+        if operands.has_jagged:
+            reasons.append("it works on a jagged tensor")
         if behaviour.reads_data:
             reasons.append("it reads the values in a tensor")
         if any(each is float or each is bool for each in operands.numbers):
@@ -188,6 +196,8 @@ class Recorder(Builder):
             target = tensors[position]
             base = target.base or target
             self.heap.journal.check_barrier(base)
+            if base.born < self.region.step and self.region is not self.main:
+                raise Unsupported("a hook writes to a tensor from outside it")
             base.written_at = self.writes.last_step = self.heap.step
             is_recorded = target.meta.requires_grad and torch.is_grad_enabled()
             if is_recorded and base.meta.requires_grad and self.is_leaf(base):

@@ -10,7 +10,7 @@ from torch import fx
 from tracer import internals
 from tracer.graph.behaviour import Behaviour
 from tracer.graph.modes import Settings
-from tracer.heap.values import OUTSIDE
+from tracer.heap.values import OUTSIDE, TensorValue
 
 
 class Region:
@@ -20,12 +20,15 @@ class Region:
         self.parent = parent
         self.step = step
         self.outer_barrier = outer_barrier
+        self.outer_tolerated: Any = None
         self.outer_settings = outer_settings or {}
         self.behaviour = Behaviour("subgraph")  # of all its operations together
         self.unfused: str | None = None  # why one of them cannot be fused, if that is so
         self.is_finished = False
         self.graph = fx.Graph()
-        self.submodules: dict[str, fx.GraphModule] = {}
+        self.attributes: dict[str, object] = {}  # subgraphs, and constants that source code could not spell
+        self.constants: dict[int, fx.Node] = {}
+        self.tensors: list[TensorValue] = []  # that were made in it, unless it is the main one
         self.lifted: dict[fx.Node, fx.Node] = {}  # the parent's node, and our placeholder for it
         self.sizes: dict[Any, fx.Node] = {}  # by sympy expression
         self.first_op: fx.Node | None = None
@@ -58,9 +61,9 @@ class Region:
     def call(self, function: Any, *args: Any, **kwargs: Any) -> fx.Node:
         return self.add("call_function", function, args, kwargs, function.__name__)
 
-    def attach(self, module: fx.GraphModule, name: str) -> fx.Node:
-        name = f"{name}_{len(self.submodules)}"
-        self.submodules[name] = module
+    def attach(self, value: object, name: str) -> fx.Node:
+        name = f"{name}_{len(self.attributes)}"
+        self.attributes[name] = value
         return self.add("get_attr", name, (), None, name)
 
     def reach(self, node: fx.Node) -> fx.Node:
@@ -87,6 +90,6 @@ class Region:
     def module(self) -> fx.GraphModule:
         """The graph as a module, whose Python source is only generated if something asks for it."""
         root = torch.nn.Module()
-        for name, submodule in self.submodules.items():
-            root.add_module(name, submodule)
+        for name, value in self.attributes.items():
+            setattr(root, name, value)
         return internals.LazyGraphModule(root, self.graph)

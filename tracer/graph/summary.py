@@ -27,7 +27,7 @@ def summarize(
     positions = {id(operand): position for position, operand in enumerate(operands)}
     written = [position for position, storage in enumerate(storages) if storage in observer.written]
     if operation.may_write and not written and operands and result is operands[0] and not operation.is_foreign:
-        written = [0]  # only its autograd state has changed
+        written = [0]  # only its autograd state has changed, or the later parts of a wrapper
     made: list[torch.Tensor] = []
     metas: list[Meta] = []
     has_tensors = False

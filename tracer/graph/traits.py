@@ -30,6 +30,7 @@ class Trait(enum.Enum):
     OPTIMIZER_KERNEL = enum.auto()  # which backends fail to trace
     NOT_RANDOM = enum.auto()  # although it is tagged so
     IGNORES_VALUES = enum.auto()
+    MAKES_JAGGED = enum.auto()
     SQUEEZES = enum.auto()  # a size decides its result's rank
 
 
@@ -88,6 +89,7 @@ _NAMES = {
     Trait.NOT_RANDOM: "_scaled_dot_product_flash_attention_for_cpu",
     Trait.IGNORES_VALUES: """empty_like zeros_like ones_like full_like rand_like randn_like randint_like new_empty
         new_zeros new_ones new_full""",
+    Trait.MAKES_JAGGED: "nested_tensor_from_jagged as_nested_tensor nested_tensor",
     Trait.SQUEEZES: "squeeze squeeze_",
 }
 _TABLE = {trait: frozenset(names.split()) for trait, names in _NAMES.items()}

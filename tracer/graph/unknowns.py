@@ -19,6 +19,8 @@ from tracer.graph.isolation import Isolated
 from tracer.graph.metas import FROM_DATA, Meta, Metas, size_key
 from tracer.graph.operation import NumberFromData, Operation, Prediction, Result
 from tracer.graph.summary import summarize
+from tracer.graph.wrappers import Wrapper
+from tracer.heap.kinds import is_wrapper
 
 _NUMBER_CLASSES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _DEPENDENCE = (internals.fake_tensor.DataDependentOutputException, internals.fake_tensor.DynamicOutputShapeException)
@@ -56,6 +58,13 @@ class Unknowns:
 
         return fakes.ObservingMode(ShapeEnv(allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True))
 
+    def example(self, meta: Meta) -> torch.Tensor:
+        seen: list[torch.Tensor] = []
+        self.predict(
+            Operation("example", lambda given, _: seen.extend(given), [meta], [], [], False, False, True, False)
+        )
+        return seen[0]
+
     def predict(self, operation: Operation) -> Prediction:
         if operation.is_opaque:
             raise Unsupported(f"`{operation.name}` is given sizes that depend on data, inside a transform")
@@ -64,6 +73,10 @@ class Unknowns:
         assert env is not None
         ours: dict[object, torch.SymInt] = {}  # for each symbol of the guard
         theirs: dict[object, torch.SymInt] = {}
+
+        total = env.create_unbacked_symint()  # of the rows in each jagged operand
+        env.pending_fresh_unbacked_symbols.clear()
+        internals.check(total >= 2)
 
         def unknown(size: Any, is_size: bool = True) -> Any:
             if size in (float, bool) if isinstance(size, type) else type(size) is int:
@@ -77,27 +90,42 @@ class Unknowns:
                 ours[size_key(size)], theirs[symbol.node.expr] = symbol, size
             return symbol
 
-        def stand_in(meta: Meta) -> torch.Tensor:
-            if meta.has_data_sizes or meta.is_symbolic:
-                shape = tuple(map(unknown, meta.shape))
+        jagged_parts: dict[Meta, torch.Tensor] = {}  # so that jagged operands have the same offsets
+
+        def part(meta: Meta) -> torch.Tensor:
+            is_shared = meta.dtype is torch.int64 and not meta.has_data_sizes
+            found = jagged_parts.setdefault(meta, stand_in(meta, is_leaf=True)) if is_shared else None
+            shape = tuple([total if size is FROM_DATA and meta.shape[-1] != 0 else size for size in meta.shape])
+            return stand_in(Meta(meta.dtype, meta.device, False, shape, ()), True, True) if found is None else found
+
+        def stand_in(meta: Meta, is_leaf: bool = False, is_part: bool = False) -> torch.Tensor:
+            if meta.wrapper is not None and meta.has_data_sizes:
+                return fakes.make_wrapper(mode, meta, part, is_leaf)
+            if meta.has_data_sizes or meta.is_symbolic or is_part:
+                shape = tuple([size if size is total else unknown(size) for size in meta.shape])
                 strides = tuple([math.prod(shape[dim + 1 :]) for dim in range(len(shape))])
                 meta = Meta(meta.dtype, meta.device, meta.requires_grad, shape, strides)
-            return fakes.make_fake(mode, meta, is_leaf=False)
+            return fakes.make_fake(mode, meta, is_leaf)
 
         def known(size: Any) -> Any:
             if type(size) is not torch.SymInt:
                 return size
+            if size.node.is_nested_int():
+                return FROM_DATA
             return int(size.node.expr) if size.node.expr.is_number else theirs.get(size.node.expr, FROM_DATA)
 
         def meta_of(tensor: torch.Tensor) -> Meta:
-            if tensor.layout is not torch.strided:
+            wrapper = Wrapper.of(tensor, lambda _, inner: meta_of(inner)) if is_wrapper(type(tensor)) else None
+            if wrapper and not wrapper.is_jagged and not _are_known(tuple(map(known, tensor.shape))):
+                raise Unsupported(f"`{operation.name}` makes a wrapper whose shape depends on data")
+            if tensor.layout is not torch.strided and not wrapper:
                 raise Unsupported(f"`{operation.name}` makes a sparse tensor")
             shape = tuple(map(known, tensor.shape))
             strides = [*map(known, tensor.stride())]
             if any(size is FROM_DATA for size in strides):
                 strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))] if _are_known(shape) else []
             kind = (tensor.dtype, tensor.device, tensor.requires_grad)
-            return self._metas.get(*kind, shape, tuple(strides) if _are_known(shape) else ())
+            return self._metas.get(*kind, shape, tuple(strides) if _are_known(shape) else (), wrapper)
 
         def constant_of(value: object) -> Result:
             return NumberFromData(_NUMBER_CLASSES[type(value)]) if type(value) in _NUMBER_CLASSES else value

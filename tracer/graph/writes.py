@@ -36,6 +36,7 @@ class Writes:
         self.point_of_no_return: fx.Node | None = None
         self.has_handlers = False
         self._at_risk: int | None = None  # how many writes precede the last failure that can be undone, if any
+        self._before_check = 0  # likewise, for the last check of a prediction
         self._read: set[TensorValue] = set()
 
     def note(self, op: fx.Node, behaviour: Behaviour, operands: list[TensorValue], after: dict[int, Meta]) -> None:
@@ -54,6 +55,8 @@ class Writes:
             self.point_of_no_return = op
         if behaviour.can_fail and self.point_of_no_return is None:
             self._at_risk = len(self.to_inputs)
+        if behaviour.is_checked:
+            self._before_check = len(self.to_inputs)
         self._read.update(operands)
 
     def note_subgraphs(self, op: fx.Node, behaviour: Behaviour) -> None:
@@ -79,7 +82,14 @@ class Writes:
         if final is not None and self._at_risk is not None and final.graph.owning_module is None:
             insert(final, undo.point_of_no_return, (), "what follows cannot be undone")
             logs = True
-        return Risks(written, undone_otherwise, logs, final, self.has_handlers)
+        return Risks(
+            written,
+            undone_otherwise,
+            {write.op for write in self.to_inputs[: self._before_check]},
+            logs,
+            final,
+            self.has_handlers,
+        )
 
 
 def _keeper(write: _Write) -> tuple[Callable[..., object], tuple[object, ...]]:

@@ -199,6 +199,8 @@ class Heap(Outside):
                 compared_in_python.setdefault(key, None)
         elif type(key) is Identity:
             self.note_identity(key.of)
+        elif type(key) is Bound and type(key.owner) is types.GetSetDescriptorType:  # as `Tensor.shape.__get__` is
+            return kinds.bind_in_c(key.function, key.owner)  # type: ignore[no-any-return]
         elif type(key) in (Bound, slice):
             raise Unsupported("a bound method or a slice is used as a key")
         return key
@@ -230,7 +232,12 @@ class Heap(Outside):
     def store_key(self, mapping: Obj, key: Value, value: Value) -> None:
         if mapping.data is None and not self._can_skip_reading(mapping, key):
             self.contents(mapping)
-        self.journal.add_write(self.step, mapping, "__setitem__", (key, value), key)
+        journal = self.journal
+        if journal.tolerated is not None and mapping.born < journal.barrier and type(value) is TensorValue:
+            journal.tolerated.append((value, (mapping.data or mapping.items_seen or {}).get(key)))
+            journal.note_write(self.step, mapping, "__setitem__", (key, value), key)
+        else:
+            journal.add_write(self.step, mapping, "__setitem__", (key, value), key)
         self._update(mapping, key, value)
 
     def delete_key(self, mapping: Obj, key: Value) -> None:

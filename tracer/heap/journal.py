@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracer.errors import Unsupported
-from tracer.heap.values import OUTSIDE, Obj, Value, Writes
+from tracer.heap.values import OUTSIDE, Obj, TensorValue, Value, Writes
 
 STORE_MEMBER = "store_member"
 
@@ -22,6 +22,7 @@ class Journal:
         self.effects: list[Effect] = []
         self.locks: dict[Obj, None] = {}  # to hold while the writes are made
         self.barrier = OUTSIDE  # objects born before this step may not be written to
+        self.tolerated: list[tuple[TensorValue, Value]] | None = None  # tensors stored past it, and what they replaced
         self.changed_at = OUTSIDE  # the last step that changed any value
 
     def check_barrier(self, target: Obj | None) -> None:
@@ -43,6 +44,9 @@ class Journal:
     def add_write(self, step: int, target: Obj, method: str, args: tuple[Value, ...], key: Value) -> None:
         if target.born < self.barrier:
             self.check_barrier(target)
+        self.note_write(step, target, method, args, key)
+
+    def note_write(self, step: int, target: Obj, method: str, args: tuple[Value, ...], key: Value) -> None:
         self.changed_at = step
         if target.source is not None:
             if target.writes is None:

@@ -9,6 +9,7 @@ from tracer.heap import kinds
 from tracer.heap.outside import Outside
 from tracer.heap.values import Identity, Obj, Value
 
+_CALLABLES = (types.BuiltinFunctionType, types.FunctionType, types.MethodWrapperType)
 _LOWEST_ADDRESS = 1 << 22
 
 
@@ -35,7 +36,7 @@ class Keys:
             is_function = key.cls is types.FunctionType
             return is_function and key.source is not None and self._outside.gate.recognize(key.source, _is_defined_once)
         kind = type(key)
-        return kind in kinds.ATOMS or kinds.is_pinned(kind) or kind in (types.BuiltinFunctionType, types.FunctionType)
+        return kind in kinds.ATOMS or kinds.is_pinned(kind) or kind in _CALLABLES
 
 
 def _is_defined_once(function: types.FunctionType) -> bool:

@@ -84,13 +84,22 @@ def is_foreign_scalar(cls: type) -> bool:
     return cls.__module__ == "numpy" and issubclass(cls, (numpy.number, numpy.bool_))
 
 
-def is_plain_tensor(cls: type[Any]) -> bool:
-    """Whether ops on instances behave as on `torch.Tensor`."""
-    return cls is torch.Tensor or (
-        issubclass(cls, torch.Tensor)
-        and cls.__torch_function__ is internals.disabled_torch_function
-        and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    )
+class TensorKind(enum.Enum):
+    PLAIN = enum.auto()
+    OVERRIDING = enum.auto()  # with a `__torch_function__`
+    WRAPPER = enum.auto()
+    OTHER = enum.auto()  # with a `__torch_dispatch__`, and no way to take it apart
+
+
+def tensor_kind(cls: type[Any]) -> TensorKind:
+    if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return TensorKind.WRAPPER if is_wrapper(cls) else TensorKind.OTHER
+    is_plain = cls is torch.Tensor or cls.__torch_function__ is internals.disabled_torch_function
+    return TensorKind.PLAIN if is_plain else TensorKind.OVERRIDING
+
+
+def is_wrapper(cls: type) -> bool:
+    return cls is not torch.Tensor and issubclass(cls, torch.Tensor) and hasattr(cls, "__tensor_unflatten__")
 
 
 def is_immutable(cls: type) -> bool:

@@ -11,7 +11,7 @@ from polyfills.registry import original_of
 from tracer.errors import BreakEarlier, Unsupported
 from tracer.facts.gate import Gate
 from tracer.facts.inputs import UNREAD, Input
-from tracer.facts.lessons import Lessons
+from tracer.facts.lessons import Lessons, Overrides
 from tracer.heap import kinds
 from tracer.heap.values import OUTSIDE, Bound, Deferred, Identity, Obj, Opaque, Reading, Sym, TensorValue, Value
 
@@ -137,12 +137,16 @@ class Outside:
         made = first.value
         if not isinstance(made, Obj):
             cls = self.gate.type_of(source)
-            is_tensor = cls is torch.Tensor or (
-                issubclass(cls, torch.Tensor) and self.gate.probe(kinds.is_plain_tensor, cls)
-            )
+            is_tensor = cls is torch.Tensor or (issubclass(cls, torch.Tensor) and self._is_known_subclass(cls))
             made = first.value = TensorValue(cls, OUTSIDE, first) if is_tensor else Obj(cls, OUTSIDE, None, first)
             self.objects.append(made)
         return made
+
+    def _is_known_subclass(self, cls: type) -> bool:
+        kind = self.gate.probe(kinds.tensor_kind, cls)
+        if kind is kinds.TensorKind.OVERRIDING:
+            self.lessons.expect_overrides(Overrides.HIDDEN)
+        return kind is not kinds.TensorKind.OTHER
 
 
 _KINDS = frozenset({Obj, *Obj.__subclasses__(), Sym, Bound, Identity})

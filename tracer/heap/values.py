@@ -75,7 +75,7 @@ class Writes:
 
 
 class TensorValue(Obj):
-    __slots__ = ("base", "is_new_leaf", "may_be", "meta", "node", "viewed", "views", "written_at")
+    __slots__ = ("base", "is_new_leaf", "is_recast", "may_be", "meta", "node", "viewed", "views", "written_at")
 
     def __init__(self, cls: type, born: int, source: Input | None = None) -> None:
         super().__init__(cls, born, None, source)
@@ -86,6 +86,7 @@ class TensorValue(Obj):
         self.views: tuple[TensorValue, ...] = ()
         self.may_be: TensorValue | None = None  # the very same object, if that has the strides that were predicted
         self.is_new_leaf = False  # whether the graph has made it require grad
+        self.is_recast = False  # whether it is another Python object than its node gives, as `as_subclass` makes
         self.written_at = OUTSIDE  # the last step that changed its memory
 
 

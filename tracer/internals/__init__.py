@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -36,7 +38,7 @@ _C: Any = torch._C
 
 TensorBase = torch._C.TensorBase
 functions = _C._VariableFunctions
-operation_namespaces = (functions, _C._nn, _C._fft, _C._linalg, _C._special)
+_operation_namespaces = (functions, _C._nn, _C._fft, _C._linalg, _C._special)
 guards = _C._dynamo.guards
 functorch = _C._functorch
 check = torch._check
@@ -58,6 +60,7 @@ exit_dual_level = _C._exit_dual_level
 DisableAutocast = _C._DisableAutocast
 DisableFuncTorch = _C._DisableFuncTorch
 DisableTorchFunction = _C.DisableTorchFunction
+EnableTorchFunction = _C._EnableTorchFunction
 InferenceMode = _C._InferenceMode
 PreserveDispatchKeys = _C._PreserveDispatchKeyGuard
 FAKE_MODE = _C._TorchDispatchModeKey.FAKE
@@ -76,6 +79,26 @@ set_grad_enabled = _C._set_grad_enabled
 set_default_dtype = _C._set_default_dtype
 set_forward_grad_enabled = _C._set_fwd_grad_enabled
 is_forward_grad_enabled = _C._is_fwd_grad_enabled
+
+
+def is_operation(function: Any) -> bool:
+    return any(getattr(namespace, function.__name__, None) is function for namespace in _operation_namespaces)
+
+
+def enabled_overrides() -> tuple[bool, bool]:
+    """Whether the `__torch_function__` of classes is, and that of modes."""
+    return _C._is_torch_function_enabled(), not _C._is_torch_function_all_disabled()
+
+
+@contextlib.contextmanager
+def without_function_modes() -> Iterator[None]:
+    modes = [_C._pop_torch_function_stack() for _ in range(function_mode_depth())]
+    try:
+        yield
+    finally:
+        for mode in reversed(modes):
+            _C._push_on_torch_function_stack(mode)
+
 
 ATTENTION_SWITCHES = {
     _C._set_sdp_use_flash: _C._get_flash_sdp_enabled,
@@ -104,6 +127,8 @@ BackendWrapper = torch._TorchCompileWrapper
 
 LATE_NAMES = {
     "GuardManagerType": "torch._dynamo.guards",
+    "ModIndex": "torch._dynamo._trace_wrapped_higher_order_op",
+    "TransformGetItemToIndex": "torch._dynamo._trace_wrapped_higher_order_op",
     "SYMPY_INTERP": "torch.fx.experimental.symbolic_shapes",
     "LocalSource": "torch._dynamo.source",
     "PythonPrinter": "torch.utils._sympy.printers",

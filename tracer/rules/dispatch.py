@@ -10,6 +10,7 @@ from typing import Any
 import polyfills
 from polyfills.registry import Substitution
 from tracer.errors import Unsupported
+from tracer.facts.lessons import Overrides
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import lower
@@ -17,6 +18,7 @@ from tracer.lowering.routine import UNBOUND
 from tracer.lowering.steps import Scope, is_our_module
 from tracer.machine.frame import Frame, GeneratorFrame
 from tracer.rules.defining import check_owner
+from tracer.rules.tensors import overrides
 from tracer.settings import config
 from tracer.space import binding, rulebook
 from tracer.space.folding import Folder
@@ -32,6 +34,8 @@ def handlers_for(space: Space, function: Value) -> list[Rule]:
         handlers = space.gate.recognize(function.source, _registered_for) if function.source else []
     else:
         handlers = _registered_for(function)
+    if space.lessons.overrides is not Overrides.NONE and (overriding := overrides.handler_for(function)):
+        handlers.insert(0, overriding)
     cls = space.type_of(function)
     if cls is types.FunctionType:
         callee = _PythonFunction(space, space.as_object(function))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import operator
 from collections.abc import Callable
 from typing import Any
 
+from tracer import internals
 from tracer.backend.backends import Executable
 from tracer.codegen.guards import print_guard
 from tracer.codegen.spelling import Source
@@ -34,7 +36,16 @@ def assemble(program: Program, executable: Executable | None) -> Callable[..., A
     _log.debug("generated:\n%s", source)
     exec(compile(source, "<polytrace segment>", "exec"), code.namespace)
     segment: Callable[..., Any] = code.namespace["segment"]
-    return segment
+    return (
+        segment if program.hidden_overrides is None else functools.partial(_hiding, program.hidden_overrides, segment)
+    )
+
+
+def _hiding(expected: tuple[bool, bool], segment: Callable[..., Any], *values: object) -> object:
+    if internals.enabled_overrides() != expected:
+        return MISS
+    with internals.DisableTorchFunction():
+        return segment(*values)
 
 
 def _end(code: Source, ending: Ending) -> list[str]:

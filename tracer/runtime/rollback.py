@@ -63,6 +63,8 @@ class Rollback:
         self._written = [positions[node] for node in risks.written]
         at_risk = executable.before_failure - risks.undone_otherwise
         self._at_risk = [positions[node] for node, ops in risks.written.items() if not at_risk.isdisjoint(ops)]
+        at_risk |= risks.before_check
+        self._at_first = [positions[node] for node, ops in risks.written.items() if not at_risk.isdisjoint(ops)]
         self._logs = risks.logs
         self._may_be_caught = risks.has_handlers
         self._has_irreversible_op = risks.point_of_no_return is not None
@@ -76,7 +78,7 @@ class Rollback:
 
     def _run_first(self, *args: Any) -> Any:
         can_copy_all = sum(args[position].nbytes for position in self._written) <= _MOST_BYTES_FOR_FIRST_RUN
-        copied = self._written if can_copy_all else self._at_risk
+        copied = self._written if can_copy_all else self._at_first
         results = self._run_carefully(copied, can_copy_all, True, *args)
         is_careful = self._needs_care and self._can_fail
         later = functools.partial(self._run_carefully, self._at_risk, False, False) if is_careful else self._run
@@ -93,6 +95,7 @@ class Rollback:
         except BaseException as error:
             is_final = log.is_final if self._logs and self._has_irreversible_op else self._has_irreversible_op
             is_foreseen = self._can_fail and isinstance(error, Exception) and not is_out_of_memory(error)
+            is_foreseen |= is_first_run and isinstance(error, Mispredicted)
             is_before_effects = isinstance(error, (BackendError, TracingBackend))
             if (is_final and not is_before_effects) or not (has_all or is_foreseen) or _comes_from_hook(error):
                 raise

@@ -16,7 +16,7 @@ from tracer import exclusive
 from tracer.backend.backends import Executable
 from tracer.capturing.segment import LocatingSpace, Request, capture, definition_of
 from tracer.codegen.words import first_failure
-from tracer.errors import BackendError, InternalError, InternalWarning, Unsupported
+from tracer.errors import BackendError, InternalError, InternalWarning, NotYet, Unsupported
 from tracer.facts.lessons import Lessons
 from tracer.graph.checks import Mispredicted, TracingBackend
 from tracer.graph.modes import SavedTensorHooks
@@ -227,6 +227,8 @@ class Cache:
         if listening.listeners:
             seconds = time.perf_counter() - started
             listening.announce_capture(self.function, segment.position.stack, program, executable, reason, seconds)
+        if program.refusal is not None and not isinstance(program.refusal, NotYet) and not listening.listeners:
+            self.warn(segment, program.refusal, "The rest of the call runs as plain Python.")
         return made
 
 

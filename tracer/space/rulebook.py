@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, Final, TypeAlias
 
-from tracer.heap.values import Obj, Value
+from tracer.heap.values import Obj, TensorValue, Value
 from tracer.machine.frame import Frame
 
 
@@ -44,6 +44,9 @@ PROTOTYPES: dict[type, Callable[[Any, Obj, str], object]] = {}
 
 RECIPES: dict[type, Callable[[Any, Any], tuple[Any, ...]]] = {}
 """Each gives a function, and arguments for it, that make a new object for real. By class or kind."""
+
+WRAPPED_ATTRIBUTE: list[Callable[[Any, TensorValue, str], Value]] = []
+"""Finds an attribute that a wrapper subclass holds itself, or gives MISSING."""
 
 INDIVISIBLE: set[tuple[str, str]] = set()
 

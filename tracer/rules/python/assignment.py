@@ -8,7 +8,7 @@ from typing import Any
 
 from tracer.errors import Unsupported
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Obj, Value
+from tracer.heap.values import MISSING, Obj, TensorValue, Value
 from tracer.rules.defining import family, method, rule
 from tracer.rules.python.attributes import attribute_name, has_ordinary_attributes, no_such_attribute
 from tracer.rules.python.descriptors import is_data_descriptor
@@ -31,6 +31,8 @@ def _store(space: Space, owner: Value, name: Value, value: Value = MISSING) -> V
     """What C's `__setattr__` does, or its `__delattr__` when there is no value."""
     owner, name = space.force(owner), attribute_name(space, name)
     attribute = space.classes.lookup(space.type_of(owner), name)
+    if type(owner) is TensorValue and kinds.is_wrapper(owner.cls) and id(attribute) not in rulebook.SETTERS:
+        raise Unsupported(f"an attribute of a {owner.cls.__name__} is changed")
     if attribute is not MISSING:
         hook, args = ("__delete__", ()) if value is MISSING else ("__set__", (value,))
         result = space.call_special(attribute, hook, owner, *args)

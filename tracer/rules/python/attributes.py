@@ -6,6 +6,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.classes import OrdinaryAttribute
@@ -15,6 +17,7 @@ from tracer.lowering.routine import ABSENT
 from tracer.machine.frame import Frame
 from tracer.rules.defining import family, intrinsic, rule
 from tracer.rules.python.descriptors import Pending, bind_c_descriptor, bind_descriptor, is_data_descriptor
+from tracer.space import rulebook
 from tracer.space.rulebook import Rule
 from tracer.space.space import Space
 
@@ -155,6 +158,10 @@ def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISS
     if type(name) is not str:
         name = attribute_name(space, name)
     cls = owner.cls if type(owner) is Obj else space.type_of(owner)
+    if type(owner) is TensorValue and cls is not torch.Tensor:
+        for find in rulebook.WRAPPED_ATTRIBUTE:
+            if (found := find(space, owner, name)) is not MISSING:
+                return found
     # Most lookups repeat: the class has a method or nothing, so only the instance is left to ask.
     ordinary = space.classes.ordinary_attributes.get((id(cls), name))
     if ordinary is not None:

@@ -1,7 +1,7 @@
 """Class statements, and the descriptors that their bodies make.
 
 A new class is a real but hollow one, whose attributes the heap keeps as values. It cannot leave
-the capture, so only classes that nothing else hears of are made: no metaclass, and no hooks.
+the capture, so only classes that nothing else hears of are made: no hooks, and no metaclass but autograd's.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ from __future__ import annotations
 import builtins
 import types
 from typing import Any
+
+import torch
 
 from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap.values import MISSING, Obj, Value
@@ -18,6 +20,7 @@ from tracer.space.rulebook import DECLINED, RECIPES
 from tracer.space.space import Space
 
 _PROPERTY_PARTS = ("fget", "fset", "fdel")
+_METACLASSES = (type, type(torch.autograd.Function))
 _KEPT_REAL = ("__slots__", "__module__", "__qualname__", "__doc__")
 
 
@@ -26,7 +29,7 @@ def _build_class(space: Space, body: Value, name: Value, /, *bases: Value, **key
     bases = tuple(map(space.force, bases))
     default_hook = vars(object)["__init_subclass__"]
     if keywords or any(
-        type(base) is not type or space.classes.lookup(base, "__init_subclass__") is not default_hook for base in bases
+        type(base) not in _METACLASSES or space.classes.lookup(base, "__init_subclass__") is not default_hook for base in bases
     ):
         raise Unsupported("a class with a metaclass or hooks is created", "Define it outside the compiled function.")
     return space.call(_define, (body, name, bases, space.step))

@@ -306,7 +306,7 @@ def _new_struct_sequence(real: Any) -> Any:
 
     def new(space: Space, cls: Value, iterable: Value) -> Value:
         if space.type_of(iterable) not in (tuple, list, range):
-            return DECLINED
+            return space.then(space.call(list, (iterable,)), real, cls)
         items = drain(space, iterable)
         assert items is not None
         made = space.native(owner, items)

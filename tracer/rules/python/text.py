@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -154,8 +153,8 @@ def as_it_was(
         graph.notes.unfused[maker] = "the name of its result's `grad_fn` is printed"
     if graph.writes.last_step <= step:
         return None
-    following = next(itertools.islice(graph.notes.ops, operations, None))
-    if following.graph is not node.graph:
+    following = graph.operation_at(operations)
+    if following is None or following.graph is not node.graph:
         raise BreakEarlier(step, Unsupported("a tensor is changed after its text is taken"))
     return Reading(Opaque, step, graph.insert_python(following, function, (node, *args[1:]), "a tensor is printed"))
 

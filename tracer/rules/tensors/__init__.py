@@ -1,19 +1,25 @@
 """Tensors, and the parts of torch that a graph must treat specially."""
 
 from tracer.rules.tensors import (  # noqa: F401
+    attention,
     autograd,
+    backward,
     branching,
     constructors,
     control_flow,
     controls,
     copying,
+    distributed,
     fields,
     grouping,
     hooks,
     layers,
+    loops,
     modules,
     operations,
+    overrides,
     readings,
     state,
     transforms,
+    wrappers,
 )

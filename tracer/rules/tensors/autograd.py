@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import fx
 from torch.autograd.function import FunctionCtx
 
 from polyfills.registry import untraceable
@@ -21,6 +22,7 @@ from tracer.graph.behaviour import Behaviour
 from tracer.graph.checks import refuse_tracing
 from tracer.heap.values import MISSING, Obj, Opaque, Reading, TensorValue, Value
 from tracer.rules.defining import function_rule, indivisible, intrinsic, rule, traced_instead
+from tracer.rules.tensors.hooks import Application
 from tracer.rules.tensors.subgraphs import subgraph
 from tracer.space.rulebook import Outcome
 from tracer.space.space import RuleState, Space
@@ -29,7 +31,8 @@ from tracer.space.space import RuleState, Space
 class Applied(RuleState):
     def __init__(self, space: Space) -> None:
         super().__init__(space)
-        self.steps: dict[TensorValue, int] = {}  # at which the function that made each tensor was applied
+        self.calls: dict[TensorValue, Application] = {}  # that made each tensor
+        self.in_python: set[fx.Node] = set()  # the operations whose `backward` is not traced
 
 
 @rule(vars(torch._C._FunctionBase)["apply"])
@@ -98,7 +101,11 @@ def _may_trace_backward(space: Space, cls: Value) -> bool:
     graph, cls = space.graph, space.force(cls)
     if graph.region is not graph.main:
         return True
-    if not graph.fuses or cls in space.lessons.failed_speculations or space.speculation is not None:
+    if (
+        not (graph.fuses or space.lessons.traces_backward)
+        or cls in space.lessons.failed_speculations
+        or space.speculation is not None
+    ):
         return False
     space.speculation = cls
     return True
@@ -135,7 +142,7 @@ def _open_scope(space: Space) -> None:
 def _end_speculation(space: Space, cls: Value, region: Obj) -> None:
     if region.data.unfused or region.data.behaviour.is_random:
         raise Unsupported("`backward` draws random numbers, or has an operation that cannot be fused")
-    if space.speculation is space.force(cls):
+    if space.speculation == space.force(cls).__qualname__:
         space.speculation = None
 
 
@@ -248,6 +255,7 @@ def _attach(
     differentiable = [each for each in args if type(each) is TensorValue and each.meta.requires_grad]
     if traced is None:
         space.journal.check_barrier(None)
+        space.classes.check_can_leave(cls)
         backward, saved_nodes = lambda ctx, *grads: cls.backward(ctx, *grads), nodes(saved)
         graph.notes.watched.update(nodes([*differentiable]))  # each may get no gradient
     else:
@@ -274,9 +282,10 @@ def _attach(
             graph.bind_result(tensor, node, position, meta)
             graph.notes.bases[tensor.node] = graph.notes.bases.get(before, before)
             behaviour.flows += (tuple(range(len(differentiable) * has_history)),)
-            space.state(Applied).steps[tensor] = started
+            space.state(Applied).calls[tensor] = Application(started, cls.__name__, node, args, outputs)
     if traced is None:
         graph.keep_unfused(node, "its `backward` must run as Python")
+        space.state(Applied).in_python.add(node)
         if space.length(state):
             ctx = Reading(Opaque, space.step, graph.region.call(operator.getitem, node, len(outputs)))
             space.journal.add_effect(_fill_context, ctx, state)

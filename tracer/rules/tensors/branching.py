@@ -12,9 +12,9 @@ import torch
 from tracer import internals
 from tracer.errors import Unsupported
 from tracer.facts.inputs import Input
+from tracer.facts.lessons import Overrides
 from tracer.graph import checks
 from tracer.heap.values import Reading, TensorValue, Value
-from tracer.machine.frame import Frame
 from tracer.rules.defining import function_rule, rule
 from tracer.rules.python.conversions import truth
 from tracer.rules.python.numbers import compute_in_graph
@@ -22,6 +22,11 @@ from tracer.rules.tensors.readings import readable
 from tracer.rules.tensors.recording import protection, record
 from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
+
+_USUAL_OUTCOMES: dict[object, bool] = {
+    ("torch.distributions.constraints", "check"): True,  # otherwise its caller raises
+    ("torch.amp.grad_scaler", "_maybe_opt_step"): False,  # whether a gradient has overflowed
+}
 
 
 @rule(operator.truth)
@@ -31,7 +36,8 @@ def _decide(space: Space, value: Value) -> Outcome:
         return False
     if _is_known_to_graph(space, value := space.force(value)):
         frame = space.frames[-1]
-        answer = True if _only_validates(frame) else frame.routine.outcome_that_does_not_raise(frame.pc)
+        answer = _USUAL_OUTCOMES.get((frame.scope.globals.get("__name__"), frame.routine.code.co_name))
+        answer = frame.routine.outcome_that_does_not_raise(frame.pc) if answer is None else answer
         if answer is None:
             raise Unsupported(
                 "the program branches on the values in a tensor",
@@ -45,15 +51,9 @@ def _decide(space: Space, value: Value) -> Outcome:
 
 def _is_known_to_graph(space: Space, value: Value) -> bool:
     if type(value) is TensorValue:
-        return space.classes.lookup(value.cls, "__bool__") is internals.TensorBase.__bool__
+        is_plain = space.lessons.overrides is Overrides.NONE or value.cls is torch.Tensor
+        return is_plain and space.classes.lookup(value.cls, "__bool__") is internals.TensorBase.__bool__
     return type(value) is Reading
-
-
-def _only_validates(frame: Frame) -> bool:
-    """A constraint that returns early has found the values invalid, and its caller will raise."""
-    if frame.scope.globals.get("__name__") != "torch.distributions.constraints":
-        return False
-    return frame.routine.code.co_name == "check"
 
 
 def require(space: Space, condition: Value, expected: bool) -> None:

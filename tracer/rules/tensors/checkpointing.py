@@ -2,49 +2,97 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
-import torch.utils._pytree as pytree
 
 from polyfills.registry import untraceable
-from tracer.heap.values import Value
+from tracer.errors import Unsupported
+from tracer.facts.inputs import Input
+from tracer.heap.values import Obj, TensorValue, Value
+from tracer.internals import pytree
 from tracer.rules.defining import indivisible, intrinsic
-from tracer.rules.tensors.subgraphs import enter_subgraph, region_flows, shared_inputs, tensors_among
+from tracer.rules.tensors.subgraphs import region_flows, tensors_among
 from tracer.space.space import Space
 
-_CHECKPOINT_OPTIONS = ("context_fn", "determinism_check", "debug", "early_stop", "respect_saved_tensors_hooks")
+_SELECTIVE = "create_selective_checkpoint_contexts"
+_FOR_DEBUGGING = ("determinism_check", "debug", "early_stop", "respect_saved_tensors_hooks")
 
 
 @indivisible
 def checkpoint(
-    function: Any, *args: Any, use_reentrant: Any = None, preserve_rng_state: bool = True, **kwargs: Any
+    function: Any,
+    *args: Any,
+    use_reentrant: Any = None,
+    preserve_rng_state: bool = True,
+    context_fn: Any = None,
+    **kwargs: Any,
 ) -> Any:
     # The two kinds give the same gradients, as long as the reentrant one is given a tensor that needs one.
     is_alike = use_reentrant is True and not kwargs and True in [getattr(arg, "requires_grad", False) for arg in args]
-    if (use_reentrant is not False and not is_alike) or any(option in kwargs for option in _CHECKPOINT_OPTIONS):
+    if (use_reentrant is not False and not is_alike) or any(option in kwargs for option in _FOR_DEBUGGING):
         untraceable("`checkpoint` is given options, or is reentrant with no input that requires grad")
     if not torch.is_grad_enabled():
         return function(*args, **kwargs)
-    enter_subgraph(())
+    _enter()
     try:
         result = function(*args, **kwargs)
     except BaseException as error:
         untraceable(f"a checkpointed function raises {error!r}")
-    _leave_checkpoint(pytree.tree_leaves(result), preserve_rng_state)
+    _leave(pytree.tree_leaves(result), preserve_rng_state, context_fn)
     return result
 
 
 @intrinsic
-def _leave_checkpoint(space: Space, leaves: Value, preserve_rng_state: Value) -> None:
-    graph = space.graph
-    made = list({t: None for t in tensors_among(space, leaves) if t.born >= space.journal.barrier})
+def _enter(space: Space) -> None:
+    space.graph.enter_region()
+    space.journal.tolerated = []
+
+
+@intrinsic
+def _leave(space: Space, leaves: Value, preserve_rng_state: Value, context_fn: Value) -> None:
+    graph, stores = space.graph, space.journal.tolerated or []
+    for _, replaced in stores:  # the backward pass would make each store again, which must change nothing
+        replaced = replaced.value if type(replaced) is Input and replaced.cls is not None else replaced
+        is_used = (
+            replaced.node in graph.region.lifted if type(replaced) is TensorValue else type(replaced) in (int, float)
+        )
+        if is_used or (type(replaced) is TensorValue and replaced.born >= graph.region.step):
+            raise Unsupported("a checkpointed function adds to a total, and would again in the backward pass")
+    leaving = [*tensors_among(space, leaves), *[stored for stored, _ in stores]]
+    made = [*dict.fromkeys(each for each in leaving if each.born >= graph.region.step)]
     region = graph.leave_region(tuple(map(graph.node, made)))
-    (module,), lifted = shared_inputs(space, (region,), ("checkpointed",))
-    options = {"use_reentrant": False, "preserve_rng_state": space.concrete(preserve_rng_state)}
+    region.order_lifted(lifted := [*region.lifted])
+    options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": space.concrete(preserve_rng_state)}
+    if (contexts := _contexts(space, context_fn)) is not None:
+        options["context_fn"] = graph.constant_node(contexts)
     from torch.utils.checkpoint import checkpoint as recompute
 
-    node = graph.emit_higher_order(recompute, "checkpoint", (module, *lifted), options, (region,), lifted)
+    args = (graph.region.attach(region.module(), "checkpointed"), *lifted)
+    node = graph.emit_higher_order(recompute, "checkpoint", args, options, (region,), lifted)
     graph.notes.ops[node].behaviour.flows = region_flows(graph, region, lifted)
     for position, tensor in enumerate(made):
         graph.bind_result(tensor, node, position, tensor.meta)
+
+
+_partial = functools.lru_cache(maxsize=64)(functools.partial)  # so that like layers have one
+
+
+def _contexts(space: Space, maker: Value) -> object:
+    """Other contexts than those of a policy for what to save could change what the function computes."""
+    maker = space.force(maker)
+    if (
+        type(maker) is Obj
+        and maker.cls is functools.partial
+        and not space.length(space.force(space.member(maker, "keywords")))
+    ):
+        function, args = (space.real_object(space.member(maker, name)) for name in ("func", "args"))
+        if function.__name__ == _SELECTIVE:
+            return functools.partial(function, *args) if list in map(type, args) else _partial(function, *args)
+    real = space.real_object(maker)
+    if real is None or getattr(real, "__name__", "") == "noop_context_fn":
+        return None
+    if _SELECTIVE not in getattr(getattr(real, "__code__", None), "co_names", ()):
+        raise Unsupported("`checkpoint` is given contexts other than those of selective checkpointing")
+    return real

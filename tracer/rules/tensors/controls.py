@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import torch
 
 from tracer import internals
 from tracer.errors import Unsupported
-from tracer.heap.values import Value
+from tracer.heap.values import Obj, Value
 from tracer.machine.frame import Frame
-from tracer.rules.defining import family, function_rule
+from tracer.rules.defining import family, function_rule, indivisible, intrinsic
 from tracer.rules.tensors.checkpointing import checkpoint
 from tracer.rules.tensors.recording import record
-from tracer.space.rulebook import Outcome, Rule
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome, Rule
 from tracer.space.space import RuleState, Space
 
 
@@ -44,7 +46,10 @@ def _repeated_region(space: Space, function: Value, /, *args: Value, **kwargs: V
 @function_rule("torch._dynamo.decorators", "graph_break")
 def _graph_break(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> None:
     # torch's optimizers ask for breaks only to work round Dynamo's handling of grad mode.
-    if space.frames[-1].scope.globals.get("__name__") != "torch.optim.optimizer":
+    if (
+        not isinstance(space.speculation, _Allowed)
+        and space.frames[-1].scope.globals.get("__name__") != "torch.optim.optimizer"
+    ):
         raise Unsupported("the code asks for a graph break", "Remove the call to `graph_break`.")
 
 
@@ -99,8 +104,56 @@ def _marked_functions(real: Any) -> Rule | None:
     return functools.partial(_call_in_graph, real) if is_allowed else None
 
 
-def _call_in_graph(function: Callable[..., object], space: Space, /, *args: Value, **kwargs: Value) -> Value:
+class _Allowed(NamedTuple):
+    function: Callable[..., object]
+
+
+def _call_in_graph(function: Callable[..., object], space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
+    """The mark says that tracing is not needed. It is still tried first, since only that guards what the call reads."""
+    if isinstance(space.speculation, _Allowed):
+        return DECLINED
+    if space.speculation is None and _Allowed(function) not in space.lessons.failed_speculations:
+        space.speculation = _Allowed(function)
+        return space.call(_call_allowed, (space.pinned(function), *args), kwargs)
     return record(space, function, function.__name__.strip("<>"), args, kwargs, is_foreign=True)
+
+
+@indivisible
+def _call_allowed(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _end_speculation()
+
+
+@intrinsic
+def _end_speculation(space: Space) -> None:
+    space.speculation = None
+
+
+class _Compiled:
+    """What `torch.compile` gives inside a capture. Its `data` is the function and the options."""
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        return _function_of(self)(*args, **kwargs)
+
+
+@intrinsic
+def _function_of(space: Space, compiled: Obj) -> Value:
+    function: Value = compiled.data[0]
+    return function
+
+
+RECIPES[_Compiled] = lambda _, made: (lambda function, options: torch.compile(function, **options), *made.data)
+
+
+@function_rule("torch", "compile")
+def _compile(space: Space, function: Value, model: Value = None, **options: Value) -> Outcome:
+    if space.force(model) is None:
+        return space.call(functools.partial, (function,), options)
+    if issubclass(space.type_of(model), torch.nn.Module):
+        raise Unsupported("a module is given to `torch.compile`", "Do that outside the compiled function.")
+    return space.new(_Compiled, (model, space.new(dict, options)))
 
 
 def _call_once(function: Callable[..., object], space: Space, /, *args: Value, **kwargs: Value) -> Value:

@@ -11,17 +11,20 @@ import torch
 
 from tracer import internals
 from tracer.errors import BreakEarlier, Unsupported
+from tracer.facts.inputs import UNREAD, Input
 from tracer.graph.metas import FROM_DATA
 from tracer.heap.values import MISSING, OUTSIDE, TensorValue, Value
 from tracer.internals import TensorBase
 from tracer.rules.defining import rule
 from tracer.rules.python.numbers import compute_in_graph
 from tracer.rules.tensors.autograd import Applied
+from tracer.rules.tensors.hooks import GradFn
 from tracer.rules.tensors.operations import set_requires_grad
+from tracer.rules.tensors.overrides import overridden_field
 from tracer.rules.tensors.recording import record
 from tracer.space import rulebook
 from tracer.space.rulebook import DECLINED
-from tracer.space.space import Space
+from tracer.space.space import RuleState, Space
 
 _FROM_FAKES = (
     "T mT H mH real imag layout names itemsize nbytes is_cpu is_cuda is_meta is_mps is_xpu is_xla "
@@ -34,6 +37,8 @@ def _field(table: dict[int, Any], names: str) -> Callable[[Callable[..., Value]]
         for name in filter(vars(TensorBase).__contains__, names.split()):
 
             def access(space: Space, tensor: Value, *value: Value, name: str = name) -> Value:
+                if (result := overridden_field(space, vars(TensorBase)[name], tensor, *value)) is not DECLINED:
+                    return result
                 if type(tensor) is not TensorValue:
                     raise Unsupported(f"`{name}` of a {space.type_name(tensor)} is used")
                 return handler(space, tensor, name, *value)
@@ -84,8 +89,16 @@ def _autograd_state(space: Space, tensor: TensorValue, name: str) -> Value:
     if name == "is_leaf" and tensor.base is None and not tensor.meta.is_opaque:
         return False
     cause = Unsupported(f"`{name}` of a tensor that the graph computes is read")
-    applied = space.state(Applied).steps.get(tensor)  # the autograd.Function that made it must then stay a real one
-    raise cause if applied is None else BreakEarlier(applied, cause)
+    applied = space.state(Applied).calls.get(tensor)
+    if applied and name == "grad_fn" and space.frames[-1].scope.globals.get("__name__") == "torch.utils.hooks":
+        return space.new(GradFn, applied)
+    raise cause if applied is None else BreakEarlier(applied.step, cause)  # so that its Function stays a real one
+
+
+class Cleared(RuleState):
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        self.operations: dict[TensorValue, int] = {}  # how many came before each leaf's unused gradient was dropped
 
 
 @_field(rulebook.SETTERS, "grad")
@@ -97,6 +110,8 @@ def _store_grad(space: Space, tensor: TensorValue, name: str, value: Value) -> N
         ours, theirs = space.graph.meta(tensor), space.graph.meta(value)
         if (ours.shape, ours.dtype, ours.device) != (theirs.shape, theirs.dtype, theirs.device):
             raise Unsupported("`grad` is set to a tensor that does not fit")
+    elif type(old := (tensor.members or {}).get(name)) is Input and old.value is UNREAD and old.cls is torch.Tensor:
+        space.state(Cleared).operations[tensor] = space.graph.operations
     space.store_member(tensor, name, value)
 
 

@@ -10,6 +10,7 @@ import collections
 from torch.nn.modules import module as torch_module
 
 from tracer import internals
+from tracer.errors import NotYet
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.machine.frame import Frame
 from tracer.rules.defining import function_rule
@@ -55,6 +56,11 @@ def _call_unless_hooked(space: Space, function: Value, module: Value, /, *args: 
         if isinstance(hooks, Frame) or truth(space, hooks) is not False:
             return DECLINED
     return _call_method(space, module, "forward", args, kwargs) if _is_nothing_listening(space) else DECLINED
+
+
+@function_rule("torch.nn.modules.lazy", "LazyModuleMixin._infer_parameters")
+def _initialize(space: Space, /, *args: Value, **kwargs: Value) -> None:
+    raise NotYet("a lazy module makes its parameters", "Later calls are captured.")
 
 
 class _Listeners(RuleState):

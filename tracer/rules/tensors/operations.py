@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from tracer import internals
-from tracer.errors import BreakEarlier, Retry, Unsupported
+from tracer.errors import Retry, Unsupported
+from tracer.facts.lessons import Overrides
 from tracer.graph.traits import Trait, traits_of
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, TensorValue, Value
@@ -65,6 +66,7 @@ def set_requires_grad(space: Space, tensor: Value, requires_grad: Value = True) 
         if tensor.source is not None:
             raise Unsupported("`requires_grad` of a tensor from outside the graph is changed")
         tensor.is_new_leaf = is_asked is True
+        space.graph.new_leaves += [tensor] * tensor.is_new_leaf
     return record(space, None, "requires_grad_", (tensor, requires_grad), {})
 
 
@@ -79,14 +81,9 @@ def _rule_for_method(name: str) -> Rule:
 def _apply_binary(name: str, space: Space, tensor: Value, other: Value) -> Outcome:
     cls = float if type(space.force(other)) in numbers.NUMBERS else space.type_of(other)
     is_operand = issubclass(cls, (int, float, complex, torch.Tensor))
-    if is_operand or space.classes.lookup(cls, "__array__") is not MISSING or _overrides_torch(space, cls):
+    if is_operand or space.classes.lookup(cls, "__array__") is not MISSING or hasattr(cls, "__torch_function__"):
         return apply(None, name, space, tensor, other)
     return NotImplemented  # type: ignore[no-any-return]
-
-
-def is_torch_function(real: Any) -> bool:
-    name = real.__name__
-    return any(getattr(namespace, name, None) is real for namespace in internals.operation_namespaces)
 
 
 @family
@@ -94,7 +91,7 @@ def _torch_operations(real: Any) -> Rule | None:
     kind = type(real)
     if kind in kinds.METHOD_DESCRIPTORS:
         return _rule_for_method(real.__name__) if real.__objclass__ is TensorBase else None
-    if kind is types.BuiltinFunctionType and is_torch_function(real):
+    if kind is types.BuiltinFunctionType and internals.is_operation(real):
         return operation(real, real.__name__)
     if issubclass(kind, (internals.OpOverload, internals.OpOverloadPacket)):
         return operation(real, real.__name__.partition(".")[0])
@@ -122,7 +119,7 @@ def _apply_operator(space: Space, function: Callable[..., object], left: Value, 
     """An operator on a tensor and a tensor or a number, as one node."""
     if type(left) is not TensorValue and function in _COMMUTING:
         left, right = right, left
-    if type(left) is not TensorValue or type(right) not in _OPERANDS:
+    if type(left) is not TensorValue or type(right) not in _OPERANDS or space.lessons.overrides is not Overrides.NONE:
         return DECLINED
     known = space.state(_Operators).are_torchs
     is_torchs = known.get((function, left.cls))
@@ -140,35 +137,8 @@ def _is_torchs(function: object) -> bool:
 rulebook.OPERATORS[TensorValue] = _apply_operator
 
 
-def _overrides_torch(space: Space, cls: type) -> bool:
-    if cls in kinds.ATOMS or kinds.is_plain_tensor(cls):
-        return False
-    return space.classes.lookup(cls, "__torch_function__") is not MISSING
-
-
-@rule(torch._C._has_torch_function_unary, torch._C._has_torch_function_variadic)
-def _has_torch_function(space: Space, *values: Value) -> bool:
-    space.graph.modes.expect_same_state()
-    for value in values:
-        if _overrides_torch(space, cls := space.type_of(value)):
-            cause = Unsupported(f"{cls.__qualname__} overrides torch's functions")
-            step = space.frames[-1].born
-            raise cause if step is None else BreakEarlier(step, cause)
-    return False
-
-
-@rule(torch._C._has_torch_function)
-def _any_has_torch_function(space: Space, values: Value) -> Outcome:
-    if not issubclass(space.type_of(values), (tuple, list)):
-        return space.then(space.call(tuple, (values,)), torch.overrides.has_torch_function)
-    return _has_torch_function(space, *space.contents(space.force(values)))
-
-
 function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__")(
     refusal("Python reads the values in a tensor", "Return the tensor, and read it outside.")
-)
-function_rule("torch._tensor", "Tensor.backward")(
-    refusal("`backward` is called", "Return the loss and call `backward` outside, or use torch.func.grad.")
 )
 rule(*filter(None, [getattr(torch._C, "_is_fake_tensor", None)]))(
     lambda space, tensor: False if type(space.force(tensor)) is TensorValue else DECLINED

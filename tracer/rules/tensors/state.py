@@ -15,7 +15,6 @@ from tracer.heap import kinds
 from tracer.heap.values import Value
 from tracer.rules.ambient.probes import probe, probed
 from tracer.rules.defining import family, function_rule, method, rule
-from tracer.rules.tensors.operations import is_torch_function
 from tracer.space.rulebook import DECLINED, Rule
 from tracer.space.space import RuleState, Space
 
@@ -27,7 +26,6 @@ _FOLLOW_THE_MODES = (
     torch.is_inference_mode_enabled,
     _C._are_functorch_transforms_active,
     _C._is_any_autocast_enabled,
-    _C._is_torch_function_mode_enabled,
     _C._len_torch_dispatch_stack,
     _C._functorch.maybe_current_level,
 )
@@ -62,7 +60,7 @@ for _setter in internals.SWITCHES:
 def _reporting_functions(real: Any) -> Rule | None:
     if type(real) is not types.BuiltinFunctionType or real.__module__ not in _REPORTING_MODULES:
         return None
-    is_reporter = real.__name__.startswith(_REPORTING_PREFIXES) and not is_torch_function(real)
+    is_reporter = real.__name__.startswith(_REPORTING_PREFIXES) and not internals.is_operation(real)
     return functools.partial(_report, real) if is_reporter else None
 
 

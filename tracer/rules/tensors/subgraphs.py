@@ -1,61 +1,141 @@
-"""Traces a function into a graph of its own, for an operation to call."""
+"""Traces a function into a graph of its own, and calls one of torch's higher-order operators with such graphs."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch.utils._pytree as pytree
+import torch
 from torch import fx
 
 from polyfills.registry import untraceable
+from tracer.errors import Unsupported
 from tracer.graph.captured import gradient_edges
+from tracer.graph.operands import Operands
 from tracer.graph.recorder import Recorder
 from tracer.graph.regions import Region
-from tracer.heap.values import TensorValue, Value
+from tracer.heap.values import Obj, Opaque, Reading, TensorValue, Value
+from tracer.internals import pytree
 from tracer.rules.defining import indivisible, intrinsic
 from tracer.space.space import Space
 
 
 @indivisible
-def subgraph(function: Callable[..., Any], operands: Any, copies_aliases: bool) -> tuple[Any, Any, Any]:
+def subgraph(
+    function: Callable[..., Any], operands: Any, copies_aliases: bool, is_single: bool = False
+) -> tuple[Any, list[Any], Any]:
     """Trace `function(*operands)`. Gives the region, the leaves of the result, and its spec."""
     leaves, spec = pytree.tree_flatten(operands)
-    inner = enter_subgraph(tuple(leaves))
+    inner = _enter(tuple(leaves))
     try:
         results, structure = pytree.tree_flatten(function(*spec.unflatten(inner)))
     except BaseException as error:
         untraceable(f"a function that becomes a subgraph raises {error!r}")
-    return _leave(tuple(results), copies_aliases), results, structure
+    return _leave(tuple(results), copies_aliases, is_single), results, structure
 
 
 @intrinsic
-def enter_subgraph(space: Space, operands: tuple[Value, ...]) -> Value:
+def _enter(space: Space, operands: tuple[Value, ...]) -> Value:
     graph = space.graph
     metas = [graph.meta(each) if type(each) is TensorValue else None for each in map(space.force, operands)]
     graph.enter_region()
-    inner = [
-        operand if meta is None else graph.new_tensor(graph.region.placeholder(), meta)
-        for operand, meta in zip(operands, metas, strict=True)
-    ]
-    for each, meta in zip(inner, metas, strict=True):
-        if meta is not None:
-            each.born -= 1  # so that the barrier keeps it from being written to
-    return tuple(inner)
+    return tuple(
+        [each if meta is None else graph.new_operand(meta) for each, meta in zip(operands, metas, strict=True)]
+    )
 
 
 @intrinsic
-def _leave(space: Space, results: tuple[Value, ...], copies_aliases: bool) -> Value:
+def _leave(space: Space, results: tuple[Value, ...], copies_aliases: bool, is_single: bool) -> Value:
     graph = space.graph
     nodes: list[fx.Node] = []
     bases = set()
     for tensor in tensors_among(space, results):
         node, base = graph.node(tensor), tensor.base or tensor
-        if copies_aliases and (base.born < space.journal.barrier or base in bases):
+        if copies_aliases and (base.born < graph.region.step or base in bases):
             node = graph.emit_clone(node)  # the higher-order ops allow no aliases
         bases.add(base)
         nodes.append(node)
-    return space.new(Region, graph.leave_region(tuple(nodes)))
+    if is_single and len(nodes) != 1:
+        raise Unsupported("a function that must give one tensor gives something else")
+    return space.new(Region, graph.leave_region(nodes[0] if is_single else tuple(nodes)))
+
+
+@intrinsic
+def sketch(space: Space, like: Value, shape: Value, dtype: Value) -> Value:
+    """A tensor that no node gives. It only tells the metadata of a subgraph's operand, or of an operator's result."""
+    graph, like = space.graph, space.force(like)
+    sizes = [*map(space.force, space.contents(space.force(shape)))]
+    if type(like) is not TensorValue or Reading in map(type, sizes) or graph.meta(like).wrapper:
+        raise Unsupported("a higher-order operator is given a subclass, or a shape that depends on data")
+    sizes, dtype = [*map(graph.symbols.symint, sizes)], space.concrete(dtype)
+    strides = tuple([math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))])  # type: ignore[arg-type]
+    made = TensorValue(torch.Tensor, space.step)
+    made.meta = graph.metas.get(
+        dtype, like.meta.device, like.meta.requires_grad and dtype is like.meta.dtype, tuple(sizes), strides
+    )
+    return made
+
+
+def row_of(tensor: torch.Tensor) -> Any:
+    return sketch(tensor, tensor.shape[1:], tensor.dtype)
+
+
+def stacked(rows: torch.Tensor, result: object) -> Any:
+    """What `result` makes, if it is computed for each of `rows`."""
+    return sketch(result, (rows.size(0), *result.shape), result.dtype) if isinstance(result, torch.Tensor) else result
+
+
+@indivisible
+def call_with_subgraphs(
+    name: str, regions: tuple[Any, ...], arrange: Callable[..., Any], results: Any, shares: bool = False
+) -> Any:
+    """`results`, with each tensor replaced by a like result of the operator `name`.
+
+    `arrange` gets each region's module and what that takes from outside, and gives the operator's arguments. If the
+    regions must take the same, that is `shares`.
+    """
+    return _emit(name, regions, arrange(*_attach(name, regions, shares)), results)
+
+
+@intrinsic
+def _attach(space: Space, name: str, held: tuple[Obj, ...], shares: bool) -> Value:
+    regions: list[Region] = [each.data for each in held]
+    everything = [*dict.fromkeys(outer for region in regions for outer in region.lifted)]
+    parts: list[Value] = []
+    for region in regions:
+        region.order_lifted(lifted := everything if shares else [*region.lifted])
+        module = space.graph.region.attach(region.module(), name)
+        parts += [Reading(Opaque, space.step, module), tuple([Reading(Opaque, space.step, node) for node in lifted])]
+    return tuple(parts)
+
+
+@intrinsic
+def _emit(space: Space, name: str, regions: tuple[Obj, ...], arguments: Value, results: Value) -> Value:
+    graph, operands = space.graph, list[fx.Node]()
+
+    def distinct(node: fx.Node) -> fx.Node:
+        """The operators that write take no tensor twice."""
+        is_repeated = node in operands and node in graph.notes.metas and name != "flex_attention"
+        operands.append(graph.emit_clone(node) if is_repeated else node)
+        return operands[-1]
+
+    args = fx.map_arg(Operands(graph, None, None).convert(arguments), distinct)
+    if (target := getattr(torch.ops.higher_order, name, None)) is None:
+        raise Unsupported(f"`{name}` needs a newer torch")
+    node = graph.emit_higher_order(target, name, args, None, [each.data for each in regions], operands)
+    op = graph.notes.ops[node]
+    sources = [position for position, each in enumerate(op.operands) if graph.notes.metas[each].requires_grad]
+    made: list[Value] = []
+    for leaf in map(space.force, space.contents(space.force(results))):
+        if type(leaf) is TensorValue:
+            meta = graph.meta(leaf)
+            has_history = bool(sources) and torch.is_grad_enabled() and meta.dtype.is_floating_point
+            leaf = TensorValue(torch.Tensor, space.step)
+            graph.bind_result(leaf, node, len(op.results), graph.metas.with_grad(meta, has_history))
+            op.behaviour.flows += (tuple(sources * has_history),)
+        made.append(leaf)
+    return tuple(made)
 
 
 def region_flows(graph: Recorder, region: Region, lifted: Sequence[fx.Node]) -> tuple[tuple[int, ...], ...]:
@@ -78,14 +158,3 @@ def region_flows(graph: Recorder, region: Region, lifted: Sequence[fx.Node]) -> 
 def tensors_among(space: Space, values: Value) -> list[TensorValue]:
     forced = map(space.force, space.contents(space.force(values)))
     return [each for each in forced if type(each) is TensorValue]
-
-
-def shared_inputs(
-    space: Space, regions: Sequence[Region], names: Sequence[str]
-) -> tuple[list[fx.Node], tuple[fx.Node, ...]]:
-    """Nodes for the modules of `regions`, and all that any of them takes from outside."""
-    lifted = list({outer: None for region in regions for outer in region.lifted})
-    for region in regions:
-        region.order_lifted(lifted)
-    modules = [space.graph.region.attach(r.module(), n) for r, n in zip(regions, names, strict=True)]
-    return modules, tuple(lifted)

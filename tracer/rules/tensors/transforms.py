@@ -14,10 +14,9 @@ from tracer import internals
 from tracer.errors import Unsupported
 from tracer.graph.behaviour import Behaviour
 from tracer.graph.modes import Level, SavedTensorHooks, saved_tensor_hooks
-from tracer.heap.values import Obj, Sym, TensorValue, Value
+from tracer.heap.values import Sym, Value
 from tracer.rules.defining import function_rule, rule
 from tracer.rules.tensors.operations import operation
-from tracer.rules.tensors.recording import record
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import RuleState, Space
 
@@ -117,19 +116,6 @@ def _exit_inference_mode(space: Space, function: Value, manager: Value, *error: 
     if node is None:
         raise Unsupported("an inference mode that was entered outside the graph is left")
     return _close(space, grad_mode._exit_inference_mode, node)
-
-
-@function_rule("torch.autograd", "grad")
-def _grad(space: Space, function: Value, outputs: Value, inputs: Value, /, *args: Value, **kwargs: Value) -> Value:
-    inputs = space.force(inputs)
-    tensors = (
-        [inputs]
-        if isinstance(inputs, Obj) and issubclass(inputs.cls, torch.Tensor)
-        else [*map(space.force, space.contents(inputs))]
-    )
-    if not all(type(each) is TensorValue and each.meta and each.meta.is_opaque for each in tensors):
-        raise Unsupported("`torch.autograd.grad` is called outside a transform", "Use torch.func.grad.")
-    return record(space, space.real_object(function), "grad", (outputs, inputs, *args), kwargs)
 
 
 @function_rule("torch._functorch.vmap", "doesnt_support_saved_tensors_hooks.<locals>.fn")
