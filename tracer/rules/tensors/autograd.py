@@ -101,13 +101,10 @@ def _may_trace_backward(space: Space, cls: Value) -> bool:
     graph, cls = space.graph, space.force(cls)
     if graph.region is not graph.main:
         return True
-    if (
-        not (graph.fuses or space.lessons.traces_backward)
-        or cls in space.lessons.failed_speculations
-        or space.speculation is not None
-    ):
+    is_needed = graph.fuses or space.lessons.traces_backward or space.classes.namespace(cls).source is None
+    if not is_needed or cls.__qualname__ in space.lessons.failed_speculations or space.speculation is not None:
         return False
-    space.speculation = cls
+    space.speculation = cls.__qualname__  # a class that the capture makes is another one in each try
     return True
 
 
