@@ -4,113 +4,142 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import types
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+import torch
 from torch import fx, nn
+from torch.compiler import is_dynamo_compiling
 
 from tracer import exclusive
-from tracer.backend.annotations import annotate
+from tracer.backend.annotations import annotate, parameter_names
 from tracer.backend.backends import Compiler
 from tracer.capturing import segment as capturing
 from tracer.codegen.words import describe_facts
 from tracer.errors import InternalError
+from tracer.expressions import Expression, Translator
 from tracer.facts.lessons import Lessons
 from tracer.graph.metas import hint
 from tracer.graph.symbols import assumptions
 from tracer.heap.values import Value
 from tracer.machine.positions import START
 from tracer.rules.defining import function_rule, indivisible
-from tracer.runtime import calls, segments, sharing
+from tracer.runtime import calls, segments, sharing, stances
 from tracer.runtime.modules import CompiledModule, compiled_module
 from tracer.runtime.rollback import MISS, PLAIN, Undone
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
 
 
-@overload
-def compile(
-    model: _Callable,
-    *,
-    backend: str | Compiler = ...,
-    fullgraph: bool = ...,
-    dynamic: bool | None = ...,
-    mode: str | None = ...,
-    options: dict[str, Any] | None = ...,
-    disable: bool = ...,
-) -> _Callable: ...
+class Settings(TypedDict, total=False):
+    backend: str | Compiler | None
+    fullgraph: bool
+    dynamic: bool | None
+    mode: str | None
+    options: dict[str, Any] | None
+    name: str | None
+    disable: bool
+    recompile_limit: int | None
+    isolate_recompiles: bool
+    dynamic_shapes: object
 
 
 @overload
-def compile(
-    model: None = None,
-    *,
-    backend: str | Compiler = ...,
-    fullgraph: bool = ...,
-    dynamic: bool | None = ...,
-    mode: str | None = ...,
-    options: dict[str, Any] | None = ...,
-    disable: bool = ...,
-) -> Callable[[_Callable], _Callable]: ...
-
-
-def compile(
+def compile(model: _Callable, **settings: Unpack[Settings]) -> _Callable: ...
+@overload
+def compile(model: None = None, **settings: Unpack[Settings]) -> Callable[[_Callable], _Callable]: ...
+def compile(  # type: ignore[misc]
     model: Callable[..., Any] | None = None,
     *,
-    backend: str | Compiler = "inductor",
+    backend: str | Compiler | None = None,
     fullgraph: bool = False,
     dynamic: bool | None = None,
     mode: str | None = None,
     options: dict[str, Any] | None = None,
+    name: str | None = None,
     disable: bool = False,
+    recompile_limit: int | None = None,
+    isolate_recompiles: bool = False,
+    dynamic_shapes: object = None,
 ) -> Any:
     """Compile a function or a module. With no `model`, give a decorator.
 
     Args:
-        backend: A name that torch knows, or `backend(graph_module, example_inputs) -> callable`.
+        backend: A name that torch knows, or `backend(graph_module, example_inputs) -> callable`. By default Inductor.
         fullgraph: Raise `Unsupported` where the graph would otherwise break.
         dynamic: Whether sizes and numbers are symbolic: always, never, or once they have changed.
         mode: One of Inductor's modes, as in `torch.compile`.
         options: Settings for the backend, as in `torch.compile`.
+        name: What to call the function in messages.
         disable: Return `model` as it is.
+        recompile_limit: How often it may be captured, in place of `config.max_recompiles`.
+        isolate_recompiles: Share no captures with like functions.
+        dynamic_shapes: Any specification has the effect of `dynamic=True`.
     """
-    again = functools.partial(
-        compile, backend=backend, fullgraph=fullgraph, dynamic=dynamic, mode=mode, options=options, disable=disable
-    )
-    if model is None:
-        return again
+    dynamic = True if dynamic is None and dynamic_shapes is not None else dynamic
+    options = options and {key: value for key, value in options.items() if key != "guard_filter_fn"}
+    backend = stances.default_backend() if backend is None else backend
+    chosen = sharing.Options(backend, fullgraph, dynamic, mode, options, name, recompile_limit, isolate_recompiles)
+    apply = functools.partial(_compile, chosen, disable or stances.is_disabled())
+    return apply if model is None else apply(model)
+
+
+def _compile(options: sharing.Options, is_disabled: bool, model: Callable[..., Any]) -> Any:
     if not callable(model):
         raise TypeError(f"only a function or a module can be compiled, not {model!r}")
-    if disable:
+    if is_disabled:
         return model
+    if isinstance(model, types.MethodType):  # so that a deep copy of its object gets a method of its own
+        return types.MethodType(_compile(options, False, model.__func__), model.__self__)
     if isinstance(model, CompiledModule):
         model = model._orig_mod
-    pool = sharing.pool_for(model, sharing.Options(backend, fullgraph, dynamic, mode, options))
-    compiled = _wrap(model, segments.Cache(model, pool))
+    compiled = _wrap(model, segments.Cache(model, options))
     if isinstance(model, nn.Module):
-        return compiled_module(model, compiled, again)
+        return compiled_module(model, compiled, functools.partial(_compile, options, False))
     return functools.update_wrapper(compiled, model, updated=())
+
+
+def compile_in_place(module: nn.Module, **settings: Unpack[Settings]) -> None:
+    """Have calls of `module` itself compiled, as `Module.compile` does. It takes the settings of `compile`."""
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"only a module can be compiled in place, not {module!r}")
+    module._compiled_call_impl = compile(module._call_impl, **settings)
 
 
 def _wrap(function: Callable[..., Any], cache: segments.Cache) -> Callable[..., Any]:
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        segment = cache.start
-        latest = segment.entries[:1]
+        if is_dynamo_compiling():
+            return function(*args, **kwargs)
+        if (stance := stances.current()) is not None and (other := cache.under(stance)) is not cache:
+            return function(*args, **kwargs) if other is None else calls.run(other, (function, args, kwargs))
+        latest = cache.start.entries[:1]
         for entry in latest:
             result = entry.run(function, args, kwargs)
             if result is not MISS:
                 if entry.is_whole and result is not PLAIN and type(result) is not Undone:
                     return result
-                return calls.finish(cache, segment, (function, args, kwargs), entry, result)
-        values = (function, args, kwargs)
-        return calls.finish(cache, segment, values, *cache.find(segment, values, latest))
+                return calls.finish(cache, cache.start, (function, args, kwargs), entry, result)
+        if torch.compiler.is_exporting():
+            return function(*args, **kwargs)
+        return calls.run(cache, (function, args, kwargs), latest)
 
     return compiled
 
 
+@function_rule("tracer.runtime.modules", "EntryPoint.__get__")
+def _original_method(space: Space, function: Value, descriptor: Value, module: Value, cls: Value) -> Outcome:
+    if space.force(module) is None or space.type_of(module).__bases__[0] is not CompiledModule:
+        return DECLINED
+    return space.call(
+        getattr, (space.result_of(getattr, module, "_orig_mod"), space.result_of(getattr, descriptor, "name"))
+    )
+
+
 @function_rule(__name__, "_wrap.<locals>.compiled")
-def _inline_compiled(space: Space, wrapper: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _inline_compiled(space: Space, wrapper: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     code = space.force(space.member(space.as_object(wrapper), "__code__"))
     cells = space.force(space.member(space.as_object(wrapper), "__closure__"))
     return space.call(_call_inner, (space.load_cell(cells[code.co_freevars.index("function")]), *args), kwargs)
@@ -135,6 +164,15 @@ class Capture:
     """The functions whose polyfills were traced."""
     folded: list[Callable[..., Any]]
     """The polyfilled functions that were called during capture, on constants or on a skeleton."""
+    inputs: list[Expression]
+    """Where the value of each placeholder comes from."""
+    mutated_inputs: list[int]
+    """The positions of those that the graph writes to."""
+    reads: list[Expression]
+    """The outside values that `writes` and `result` use. Evaluate them before the graph runs."""
+    writes: list[Expression]
+    """What to do once it has run, in order: make new objects, and change old ones."""
+    result: Expression
 
 
 def capture(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Capture:
@@ -154,11 +192,17 @@ def capture(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Capture:
         module.graph.output(())
         module.recompile()
     else:
+        graph.parameter_names = parameter_names(fn)
         annotate(graph)
         program.facts.checks.extend([assumptions(graph.shape_env, graph.symbols)] if graph.symbols else [])
         module, examples = graph.module, [hint(argument.example) for argument in graph.arguments]
     inlined, folded = ([original for original, _ in uses] for uses in (program.inlined, program.folded))
-    return Capture(module, examples, describe_facts(program.facts), inlined, folded)
+    translator, arguments = Translator(), graph.arguments if graph else []
+    inputs = [translator.path(argument.source) for argument in arguments]
+    mutated = [position for position, each in enumerate(arguments) if graph and each.node in graph.risks.written]
+    *writes, result = map(translator.after_graph, (*program.ending.writes, program.ending.result))
+    guards = describe_facts(program.facts)
+    return Capture(module, examples, guards, inlined, folded, inputs, mutated, translator.reads, writes, result)
 
 
 def reset() -> None:

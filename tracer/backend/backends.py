@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from tracer import exclusive, internals
+from tracer import exclusive, internals, progress
 from tracer.backend import store, whole
+from tracer.backend.annotations import is_static
 from tracer.backend.inductor import Direct, Inductor
 from tracer.backend.kernels import BlackBox, Kernel
 from tracer.backend.linking import link
@@ -51,6 +52,11 @@ class Executable(NamedTuple):
     pieces: Sequence[PieceReport] = ()
 
 
+def rehearsal(module: fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+    """As a backend, it has each graph cut as for Inductor, and then run as it is."""
+    return module
+
+
 class Backend:
     def __init__(self, backend: str | Compiler, mode: str | None, options: dict[str, Any] | None) -> None:
         if mode is not None and options is not None:
@@ -61,7 +67,9 @@ class Backend:
         self.fuses = isinstance(backend, str) and backend != "eager"
         """Of a callable, that is learned when it first tries to."""
         self._compiler: Compiler | None = None
-        if backend == "inductor":
+        if backend is rehearsal:
+            self._compiler, self.fuses = backend, True
+        elif backend == "inductor":
             self._compiler = Inductor(mode, options)
         elif not isinstance(backend, str):
             given = {"mode": mode, "options": options}
@@ -75,7 +83,17 @@ class Backend:
     def draws_as_plain(self) -> bool:
         return not isinstance(self._compiler, Inductor) or self._compiler.is_on("fallback_random")
 
+    def _is_on(self, option: str) -> bool:
+        return isinstance(self._compiler, Inductor) and self._compiler.is_on(option)
+
+    @property
+    def uses_cuda_graphs(self) -> bool:
+        return self._is_on("triton.cudagraphs") or self.name == "cudagraphs"
+
     def reset(self) -> None:
+        if self.uses_cuda_graphs:
+            internals.late.reset_cudagraph_trees()
+        getattr(getattr(self._compiler, "func", self._compiler), "reset", object)()
         self._shared.clear()
         self._wholes = whole.Memory()
 
@@ -105,7 +123,11 @@ class Backend:
     def _in_pieces(self, graph: Graph) -> Executable:
         compiler = self._compiler
         units, pieces = cut(graph, shares_repeats=not (isinstance(compiler, Inductor) and compiler.needs_wrapper))
+        if self.uses_cuda_graphs or self._is_on("freezing"):
+            units.static = {each.node for each in graph.arguments if is_static(each.source, each.example)}
+            units.frozen = units.static - units.written.keys() if self._is_on("freezing") else set()
         run, kinds = link(units, pieces, self._share)
+        run = as_function(graph.module) if self._compiler is rehearsal else run
         failing = [position for position, piece in enumerate(pieces) if any(unit.can_fail for unit in piece.units)]
         early = pieces[: max(failing, default=-1) + 1]
         reports = [
@@ -130,12 +152,15 @@ class Backend:
             if (stored := shelf.find(values)) is not None:
                 direct, assumed = stored
                 if template.is_differentiable and direct.call_backward is None:
-                    anew = functools.partial(self._compile_piece, template, signature, values, shelf)
+                    anew = functools.partial(self._compile_piece, template, signature, values, (), shelf)
                     direct.call_backward = functools.partial(_complete, direct, anew, modes.present())
                 return Variant(direct, assumed)
         try:
-            with self._reporting_failure():
-                return self._compile_piece(template, signature, values, shelf)
+            with (
+                self._reporting_failure(),
+                progress.doing(f"compiling operations from {template.location} with {self.name}"),
+            ):
+                return self._compile_piece(template, signature, values, args, shelf)
         except BackendError as error:
             lacks_fake_kernel = any(isinstance(each, _BEYOND_FAKES) for each in _causes(error))
             if not lacks_fake_kernel and not _fails_by_itself(template, args):
@@ -145,14 +170,21 @@ class Backend:
         return Variant(None, "True")
 
     def _compile_piece(
-        self, template: Template, signature: Signature, values: list[int], shelf: store.Shelf | None
+        self,
+        template: Template,
+        signature: Signature,
+        values: list[int],
+        args: Sequence[Any],
+        shelf: store.Shelf | None,
     ) -> Variant:
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
         compiler, slots = self._compiler, template.key.slots
         assert compiler is not None
         shape_env = ShapeEnv(duck_shape=False)
-        mode = internals.fake_tensor.FakeTensorMode(shape_env=shape_env, static_shapes=True)
+        mode = internals.fake_tensor.FakeTensorMode(
+            shape_env=shape_env, static_shapes=True, allow_non_fake_inputs=bool(signature.frozen)
+        )
         fakes, symbols = examples(slots, signature, values, mode)
 
         def assumed() -> str:
@@ -164,15 +196,19 @@ class Backend:
         with internals.tracing(internals.TracingContext(mode)), internals.late.functorch_config.patch(settings):
             if shelf is not None and isinstance(compiler, Inductor):
                 kernel = compiler.compile_direct(
-                    template.for_backend(len(fakes)),
+                    template.for_backend(len(fakes), {}),
                     fakes,
                     template.is_simple,
                     lambda made: shelf.keep(made, assumed()),
                 )
             if kernel is None:
+                frozen = {position: args[position] for position, slot in enumerate(slots) if slot.is_frozen}
+                kept = [position for position in range(len(fakes)) if position not in frozen]
+                module = template.for_backend(len(fakes), frozen)
                 with internals.late.functorch_config.patch(donated_buffer=False):
-                    compiled = self._checked(compiler(template.for_backend(len(fakes)), fakes))
-                kernel = BlackBox(compiled, [getattr(fake, "requires_grad", False) for fake in fakes])
+                    compiled = self._checked(compiler(module, [fakes[position] for position in kept]))
+                run = functools.partial(_with_some, compiled, kept) if frozen else compiled
+                kernel = BlackBox(run, [getattr(fake, "requires_grad", False) for fake in fakes])
         return Variant(kernel, assumed())
 
     def _checked(self, compiled: Any) -> Callable[..., Any]:
@@ -193,6 +229,10 @@ class Backend:
                 problem = 'Inductor found no working C++ compiler. Install one, or use backend="eager".'
                 raise BackendError(problem) from error
             raise BackendError(f"the backend {self.name!r} failed: {type(error).__name__}: {error}") from error
+
+
+def _with_some(compiled: Callable[..., Any], positions: list[int], *args: Any) -> Any:
+    return compiled(*map(args.__getitem__, positions))
 
 
 def _complete(direct: Direct, compile_anew: Callable[[], Variant], settings: modes.Settings, inputs: list[Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from tracer import exclusive, internals
+from tracer import exclusive, internals, progress
 from tracer.graph.metas import hint
 
 EXACT_OPTIONS = {
@@ -56,6 +56,12 @@ class Direct:
             if internals.is_any_autocast_enabled()
             else self.call_backward(inputs)
         )
+
+
+def in_new_step(run: Callable[..., Any], *values: object) -> Any:
+    """CUDA graphs may reuse the memory of the last step's outputs once they are told of a new one."""
+    internals.late.GenerationTracker.generation += 1
+    return run(*values)
 
 
 def _without_autocast(call: Call, inputs: list[Any]) -> Sequence[Any]:
@@ -196,6 +202,7 @@ class Inductor:
     ) -> Sequence[Any]:
         with (
             exclusive.compiling(),
+            progress.doing("compiling a backward pass"),
             torch.no_grad(),
             internals.tracing(context),
             internals.late.inductor_config.patch(self.options),

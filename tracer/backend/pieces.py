@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from torch import fx
 
 from tracer.backend import repeats
+from tracer.backend.buckets import mark_buckets
 from tracer.backend.scheduling import schedule
 from tracer.backend.units import Unit, Units
 from tracer.errors import Location
@@ -41,7 +42,7 @@ class Piece:
 
     @property
     def has_many_shapes(self) -> bool:
-        return (region := self.units[0].region) is not None and region.has_many_shapes
+        return (section := self.units[0].section) is not None and section.has_many_shapes
 
     @property
     def location(self) -> Location | None:
@@ -56,6 +57,7 @@ def cut(graph: Graph, shares_repeats: bool) -> tuple[Units, list[Piece]]:
     if shares_repeats:
         repeats.mark_leaves(units)
         repeats.mark_layers(units)
+    mark_buckets(units)
     while True:
         cutter = _Cutter(units, schedule(units))
         pieces = [*cutter.pieces()]
@@ -90,7 +92,7 @@ class _Cutter:
             return count < (1 if self._is_alone else 2)
         metas = [self._notes.metas.get(node) for unit in group for node in (*unit.reads, *unit.nodes)]
         is_small = all(meta is None or meta.nbytes < _BYTES_WORTH_A_PASS for meta in metas)
-        return is_small and group[0].region is None
+        return is_small and group[0].section is None
 
     def pieces(self) -> Iterator[Piece]:
         for position, group in enumerate(self._groups):
@@ -153,8 +155,8 @@ class _Cutter:
                 yield node
 
     def _why(self, group: list[Unit]) -> str:
-        if (region := group[0].region) is not None:
-            return region.why
+        if (section := group[0].section) is not None:
+            return section.why
         if len(self._groups) == 1:
             return "it is the whole graph"
         if len({unit.feeds for unit in self._units.list if unit.feeds}) > 1 and any(unit.feeds for unit in group):

@@ -51,7 +51,7 @@ def _colours(units: Units) -> dict[Unit, Hashable]:
     feeds = {unit: unit.feeds for unit in units.list if unit.feeds and not unit.unfused}
 
     def neighbours(unit: Unit) -> Iterator[Unit]:
-        return (each for each in unit.sources if each.region == unit.region and not each.unfused)
+        return (each for each in unit.sources if each.section == unit.section and not each.unfused)
 
     def spread_to_sources() -> None:
         chosen: dict[Unit, int] = {}
@@ -70,7 +70,7 @@ def _colours(units: Units) -> dict[Unit, Hashable]:
         spread_to_sources()
     late = set(_large_writes_after_failures(units))
     colours: dict[Hashable, int] = {}
-    keys = {unit: unit if unit.unfused else (unit.region, feeds.get(unit, 0), unit in late) for unit in units.list}
+    keys = {unit: unit if unit.unfused else (unit.section, feeds.get(unit, 0), unit in late) for unit in units.list}
     return {unit: colours.setdefault(key, len(colours)) for unit, key in keys.items()}
 
 

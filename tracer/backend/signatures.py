@@ -30,6 +30,13 @@ class Signature(NamedTuple):
     tensors: tuple[TensorSignature | None, ...]
     is_large: bool
     modes: str
+    frozen: tuple[tuple[int, int], ...]
+
+
+def frozen_state(slots: Sequence[Slot], args: Sequence[Any]) -> tuple[tuple[int, int], ...]:
+    """A kernel that has weights as constants is only right until one of them changes."""
+    frozen = [arg for slot, arg in zip(slots, args, strict=True) if slot.is_frozen]
+    return tuple([(each.data_ptr(), 0 if each.is_inference() else each._version) for each in frozen])
 
 
 def describe_modes() -> str:
@@ -61,7 +68,7 @@ def signature_of(slots: Sequence[Slot], args: Sequence[Any], by_size: bool) -> t
             strides = stride_pattern(arg.shape, strides)
             values += [arg.stride(dim) for dim in strides.free]
         tensors.append(TensorSignature(arg.dtype, arg.device, shape, strides, _parts(arg)))
-    return Signature(tuple(tensors), is_large, describe_modes()), values
+    return Signature(tuple(tensors), is_large, describe_modes(), frozen_state(slots, args)), values
 
 
 def _parts(tensor: torch.Tensor) -> Wrapper[TensorSignature] | None:

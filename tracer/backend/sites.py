@@ -13,7 +13,7 @@ import torch
 from tracer import exclusive, internals
 from tracer.backend.autograd import Differentiable
 from tracer.backend.kernels import BlackBox, Kernel
-from tracer.backend.signatures import Signature, signature_of
+from tracer.backend.signatures import Signature, frozen_state, signature_of
 from tracer.backend.templates import Template
 from tracer.errors import BackendError
 from tracer.graph.symbols import check_of
@@ -83,11 +83,19 @@ class Site:
         self._runs: dict[object, Run] = {}  # by sizes
         self._callers: dict[object, Run] = {}  # by kernel and its sizes
         self.run: Run = self._run_once if unsure is None else self._run_by_sizes
+        if any(slot.is_frozen for slot in shared.template.key.slots):
+            self._frozen: object = None
+            self.run = self._run_frozen
 
     def _run_once(self, *args: Any) -> Sequence[Any]:
         run, results = self._bind(args)
         self.run = run
         return results
+
+    def _run_frozen(self, *args: Any) -> Sequence[Any]:
+        if (state := frozen_state(self._shared.template.key.slots, args)) != self._frozen:
+            self._frozen, self._runs = state, {}
+        return self._run_by_sizes(*args)
 
     def _run_by_sizes(self, *args: Any) -> Sequence[Any]:
         key = tuple(

@@ -12,6 +12,7 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint
 
 from tracer import internals
+from tracer.backend.annotations import STATIC_MARK, origin_of
 from tracer.backend.pieces import Piece
 from tracer.backend.printing import as_function
 from tracer.backend.units import Unit, Units
@@ -30,6 +31,8 @@ class Slot(NamedTuple):
     dims: tuple[Dim, ...] | None  # None for an int
     is_size: bool
     requires_grad: bool
+    is_static: bool = False
+    is_frozen: bool = False
 
 
 class Key(NamedTuple):
@@ -55,7 +58,7 @@ class Template:
     def unfused(self) -> Callable[..., Any]:
         return as_function(self.module)
 
-    def for_backend(self, count: int) -> fx.GraphModule:
+    def for_backend(self, count: int, frozen: dict[int, torch.Tensor]) -> fx.GraphModule:
         """A copy, since a backend may change it. It takes `count` inputs, of which the last are unused sizes."""
         graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
         graph.output(graph.graph_copy(self.module.graph, copies))
@@ -68,7 +71,19 @@ class Template:
                 if (contexts := options.pop("context_fn", None)) is not None:
                     body, node.kwargs = getattr(self.module, node.args[0].target), options
                     body.meta["_checkpoint_context_fn"] = getattr(self.module, contexts.target)
-        return internals.LazyGraphModule(self.module, graph)
+        module = internals.LazyGraphModule(self.module, graph)
+        placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+        for position, tensor in frozen.items():
+            module.register_buffer(f"frozen{position}", tensor.detach())
+            with graph.inserting_after(placeholders[-1]):
+                placeholders[position].replace_all_uses_with(graph.get_attr(f"frozen{position}"))
+        for position in frozen:
+            graph.erase_node(placeholders[position])
+        if not frozen and any(slot.is_static for slot in self.key.slots):
+            internals.pose_as_dynamos(module)
+            for node, slot in zip(placeholders, self.key.slots, strict=False):
+                node.meta["tensor_dict"] = STATIC_MARK if slot.is_static else {}
+        return module
 
 
 def settings_for(graph: Graph, piece: Piece) -> Settings:
@@ -160,7 +175,13 @@ class Draft:
                 symint = node.meta.get("example_value")
                 return Slot(None, symint is not None and bool(symint.node._expr.is_positive), False)
             dims = tuple([dim(node, index) for index in range(len(notes.metas[node].shape))])
-            return Slot(() if node in notes.reshaped else dims, False, node in piece.with_gradients)
+            return Slot(
+                () if node in notes.reshaped else dims,
+                False,
+                node in piece.with_gradients,
+                node in self._units.static,
+                node in self._units.frozen and not piece.differentiable,
+            )
 
         return tuple(map(slot, self.inputs))
 
@@ -214,7 +235,8 @@ class Draft:
                 copies[step] = graph.call_function(torch.clone, (copies[step.all_input_nodes[0]],), layout)
             else:
                 copy = copies[step] = graph.node_copy(step, copies.__getitem__)
-                unit = self._units.maker.get(step)
+                unit, op = self._units.maker.get(step), self._graph.notes.ops.get(step)
+                copy.meta.update(origin_of(op, self._graph) if op else {})
                 if unit and not unit.is_view and not unprotected.isdisjoint(map(self._units.base_of, unit.reads)):
                     copy.meta["recompute"] = CheckpointPolicy.MUST_SAVE  # or the backward pass would read the input
         is_detached = [bool(piece.differentiable) and node not in piece.differentiable for node in self.results]

@@ -13,12 +13,12 @@ from tracer.graph.traits import Trait
 
 
 @dataclasses.dataclass(eq=False)
-class Repeat:
-    """One instance of something that repeats."""
+class Section:
+    """Units that are kept apart from all others, as one instance of something that repeats is."""
 
     why: str
-    is_layer: bool
-    has_many_shapes: bool
+    is_layer: bool = False
+    has_many_shapes: bool = False
 
 
 class Unit:
@@ -35,7 +35,7 @@ class Unit:
         "nodes",
         "ops",
         "reads",
-        "region",
+        "section",
         "sources",
         "unfused",
         "writes",
@@ -55,7 +55,7 @@ class Unit:
         self.is_view = False
         self.must_run = False  # although nothing needs its result
         self.feeds = 0  # a bit for each tensor outside whose gradient reaches it
-        self.region: Repeat | None = None
+        self.section: Section | None = None
 
     @property
     def can_fail(self) -> bool:
@@ -75,6 +75,8 @@ class Units:
         self._last_history: dict[fx.Node, Unit] = {}  # for each base, the last write that autograd records
         self.written: dict[fx.Node, Unit] = {}  # for each base, the last write
         self.symbols = {each.example.node._expr: each.node for each in graph.arguments if type(each.example) is SymInt}
+        self.static: set[fx.Node] = set()  # the inputs that keep their addresses, if the backend cares
+        self.frozen: set[fx.Node] = set()  # those that it is to take for constants
         self._gather()
         self._order()
         self._find_feeds()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -102,6 +102,7 @@ class Graph:
     fake_mode: Callable[[], Any]
     unfused_whole: str | None
     """Why none of it may be fused, if that is so."""
+    parameter_names: Sequence[str] = ()  # of the function, for naming its inputs
 
     @property
     def outputs(self) -> tuple[fx.Node, ...]:

@@ -139,6 +139,8 @@ class Recorder(Builder):
         behaviour = predicted.behaviour
         if is_foreign:
             behaviour.is_foreign = behaviour.can_fail = behaviour.dispatches = True
+        if ("device" in kwargs or name in ("to", "cuda")) and torch.cuda.is_initialized():
+            self.modes.read(internals.current_gpu)
         if Trait.ATTENTION in behaviour.traits:
             for getter in internals.ATTENTION_SWITCHES.values():
                 self.modes.read(getter)

@@ -13,6 +13,11 @@ from tracer.graph.modes import Settings
 from tracer.heap.values import OUTSIDE, TensorValue
 
 
+def rename(placeholder: fx.Node, wish: str) -> None:
+    name = placeholder.graph._graph_namespace.create_name("module" if wish == "self" else wish, None)
+    placeholder.name = placeholder.target = placeholder.graph._graph_namespace._obj_to_name[placeholder] = name
+
+
 class Region:
     def __init__(
         self, parent: Region | None, step: int, outer_barrier: int = OUTSIDE, outer_settings: Settings | None = None

@@ -85,6 +85,17 @@ def is_operation(function: Any) -> bool:
     return any(getattr(namespace, function.__name__, None) is function for namespace in _operation_namespaces)
 
 
+def active_data_parallel() -> Any:
+    return torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+
+
+def pose_as_dynamos(module: Any) -> None:
+    """Only then does AOTAutograd read which inputs are marked as static."""
+    module.meta["dynamo_compile_id"], module._param_name_to_source = None, {}
+    for node in module.graph.find_nodes(op="placeholder"):
+        node._dynamo_source = None
+
+
 def enabled_overrides() -> tuple[bool, bool]:
     """Whether the `__torch_function__` of classes is, and that of modes."""
     return _C._is_torch_function_enabled(), not _C._is_torch_function_all_disabled()
@@ -107,6 +118,16 @@ ATTENTION_SWITCHES = {
     _C._set_sdp_use_cudnn: _C._get_cudnn_sdp_enabled,
     _C._set_sdp_use_overrideable: _C._get_overrideable_sdp_enabled,
 }
+
+
+def current_gpu() -> int:
+    return torch.cuda.current_device()
+
+
+def set_gpu(index: int) -> None:
+    torch.cuda.set_device(index)
+
+
 SWITCHES = {
     set_grad_enabled: torch.is_grad_enabled,
     torch.set_autocast_enabled: torch.is_autocast_enabled,
@@ -116,6 +137,7 @@ SWITCHES = {
     set_forward_grad_enabled: is_forward_grad_enabled,
     functorch.set_inplace_requires_grad_allowed: functorch.get_inplace_requires_grad_allowed,
     **ATTENTION_SWITCHES,
+    set_gpu: current_gpu,
 }
 """Each setter of a thread-local mode with its getter. The setter takes the getter's arguments, and then the setting."""
 
@@ -129,6 +151,10 @@ LATE_NAMES = {
     "GuardManagerType": "torch._dynamo.guards",
     "ModIndex": "torch._dynamo._trace_wrapped_higher_order_op",
     "TransformGetItemToIndex": "torch._dynamo._trace_wrapped_higher_order_op",
+    "_stance": "torch._dynamo.eval_frame",
+    "backend_registry": "torch._dynamo.backends.registry:",
+    "GenerationTracker": "torch._dynamo.mutation_guard",
+    "reset_cudagraph_trees": "torch._inductor.cudagraph_trees",
     "SYMPY_INTERP": "torch.fx.experimental.symbolic_shapes",
     "LocalSource": "torch._dynamo.source",
     "PythonPrinter": "torch.utils._sympy.printers",

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracer import api
+from tracer.backend.backends import rehearsal
 from tracer.reporting.findings import Findings
 from tracer.runtime.listening import observing
 from tracer.runtime.modules import CompiledModule
@@ -36,8 +37,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     """
     function = _uncompiled(fn)
     with observing() as records:
-        api.compile(function, backend="eager")(*args, **kwargs)
-    return Explanation(function, [each for each in records if each.function is function])
+        api.compile(function, backend=rehearsal)(*args, **kwargs)
+    return Explanation(function, [each for each in records if each.function is getattr(function, "__func__", function)])
 
 
 def _uncompiled(function: Any) -> Any:

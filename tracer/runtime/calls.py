@@ -17,6 +17,11 @@ from tracer.runtime.rollback import PLAIN, Undone
 from tracer.runtime.segments import Cache, Entry, Segment
 
 
+def run(cache: Cache, values: Sequence[Any], tried: tuple[Entry, ...] = ()) -> Any:
+    segment = cache.start
+    return finish(cache, segment, values, *cache.find(segment, values, tried))
+
+
 def finish(cache: Cache, segment: Segment, values: Sequence[Any], entry: Entry | None, result: Any) -> Any:
     """The result of the call, given what an entry of `segment` has returned for `values`."""
     while True:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import logging
 import sys
 import time
@@ -12,8 +14,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from polyfills import registry
-from tracer import exclusive
+from tracer import exclusive, progress
+from tracer.backend.annotations import parameter_names
 from tracer.backend.backends import Executable
+from tracer.backend.inductor import in_new_step
 from tracer.capturing.segment import LocatingSpace, Request, capture, definition_of
 from tracer.codegen.words import first_failure
 from tracer.errors import BackendError, InternalError, InternalWarning, NotYet, Unsupported
@@ -24,10 +28,10 @@ from tracer.graph.symbols import assumptions
 from tracer.lowering.steps import is_our_module
 from tracer.machine.positions import START, Position
 from tracer.program import Program
-from tracer.runtime import listening
+from tracer.runtime import listening, stances
 from tracer.runtime.assembly import assemble
 from tracer.runtime.rollback import MISS, PLAIN, Undone
-from tracer.runtime.sharing import Capture, Pool
+from tracer.runtime.sharing import Capture, Options, pool_for
 from tracer.settings import config
 from tracer.space.space import Space
 
@@ -61,11 +65,11 @@ class Segment:
 
 
 class Cache:
-    def __init__(self, function: Callable[..., Any], pool: Pool, recompile_limit: int | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self.function = function
-        self._pool = pool
-        self._options = pool.options
-        self._recompile_limit = recompile_limit
+        self._options = options
+        self._pool = pool_for(function, options)
+        self._with_other_backends: dict[object, Cache] = {}
         self.reset()
         _caches.add(self)
 
@@ -73,10 +77,20 @@ class Cache:
         self.start = Segment(START, self._options.dynamic)
         self._segments: dict[Position, Segment] = {}
         self._has_too_many_breaks = False
+        self._is_new = True
 
     @property
     def name(self) -> str:
-        return getattr(self.function, "__qualname__", type(self.function).__qualname__)
+        return self._options.name or str(getattr(self.function, "__qualname__", type(self.function).__qualname__))
+
+    def under(self, stance: Any) -> Cache | None:
+        """The cache that serves while a stance is set. None if calls are to be plain."""
+        if stance.stance == "force_eager" or stance.backend is None:
+            return None if stance.stance == "force_eager" else self
+        if stance.backend not in self._with_other_backends:
+            options = dataclasses.replace(self._options, backend=stance.backend, mode=None, options=None)
+            self._with_other_backends[stance.backend] = Cache(self.function, options)
+        return self._with_other_backends[stance.backend]
 
     def segment_at(self, position: Position) -> Segment:
         segment = self._segments.get(position) or Segment(position, self._options.dynamic)
@@ -162,13 +176,14 @@ class Cache:
     def _add_entry(
         self, segment: Segment, values: Sequence[Any], from_data: Callable[[], Mapping[int, tuple[int, ...]]]
     ) -> Entry | None:
-        if segment.is_closed:
+        is_first_call, self._is_new = self._is_new, False
+        if segment.is_closed or not stances.allows_capture(self.name, is_first_call):
             return None
         entries = tuple([entry for entry in segment.entries if entry.capture.revision == registry.revision])
         segment.tries = min(segment.tries, len(entries))
         limit = config.max_resume_recompiles
         if segment.position is START:
-            limit = config.max_recompiles if self._recompile_limit is None else self._recompile_limit
+            limit = config.max_recompiles if self._options.recompile_limit is None else self._options.recompile_limit
         if segment.tries >= limit:
             self._report_limit(segment, values, limit)
             return None
@@ -212,9 +227,14 @@ class Cache:
         space_type = LocatingSpace if listening.listeners else Space
         request = Request(segment.position, values, segment.lessons, self._options.fullgraph, backend.fuses, space_type)
         try:
-            program = capture(request)
-            executable = program.graph and backend.compile(program.graph)
+            with progress.doing(f"capturing {self.name}"):
+                program = capture(request)
+                if program.graph is not None:
+                    program.graph.parameter_names = parameter_names(self.function)
+                executable = program.graph and backend.compile(program.graph)
             made = _ready(program, executable)
+            if segment.position is START and backend.uses_cuda_graphs:
+                made = made._replace(run=functools.partial(in_new_step, made.run))
         except TracingBackend:
             return self._capture(segment, values, reason)
         except Unsupported as cause:

@@ -43,7 +43,9 @@ class Options:
     dynamic: bool | None
     mode: str | None
     options: dict[str, Any] | None
+    name: str | None = None
     recompile_limit: int | None = None
+    is_isolated: bool = False
 
     @property
     def of_backend(self) -> tuple[object, ...]:
@@ -53,7 +55,6 @@ class Options:
 
 class Pool:
     def __init__(self, options: Options, key: object = None) -> None:
-        self.options = options
         self._key = key  # so that the addresses in it stay its objects'
         backend = _backends.get(options.of_backend)
         if backend is None:
@@ -72,9 +73,9 @@ _recent: collections.deque[Pool] = collections.deque(maxlen=_MOST_RECENT_POOLS) 
 
 def pool_for(function: Callable[..., Any], options: Options) -> Pool:
     """A pool outlives its compiled functions for a while, since `compile(f)(x)` may stand in a loop."""
-    owner = function.__self__ if isinstance(function, types.MethodType) else function
-    inner = getattr(function, "__func__", function)
-    kind = inner.__code__ if isinstance(inner, types.FunctionType) else type(function)
+    if options.is_isolated:
+        return Pool(options)
+    kind = function.__code__ if isinstance(function, types.FunctionType) else type(function)
     key = (id(kind), options.of_backend, options.fullgraph, options.dynamic, dataclasses.astuple(config))
     pool = _pools.get(key)
     if pool is None:
@@ -83,12 +84,12 @@ def pool_for(function: Callable[..., Any], options: Options) -> Pool:
     if _drop_recent not in gc.callbacks:
         gc.callbacks.append(_drop_recent)
     # A guard holds globals and classes. Those of a module are never freed anyway.
-    module = sys.modules.get(getattr(inner, "__module__", None) or "")
-    is_safe = getattr(inner, "__globals__", None) is getattr(module, "__dict__", ()) or kind is type(function)
-    if is_safe and type(owner).__weakrefoffset__:
-        if id(owner) not in _kept_for:
-            weakref.finalize(owner, _kept_for.pop, id(owner), None)
-        _kept_for[id(owner)] = pool
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    is_safe = getattr(function, "__globals__", None) is getattr(module, "__dict__", ()) or kind is type(function)
+    if is_safe and type(function).__weakrefoffset__:
+        if id(function) not in _kept_for:
+            weakref.finalize(function, _kept_for.pop, id(function), None)
+        _kept_for[id(function)] = pool
     return pool
 
 

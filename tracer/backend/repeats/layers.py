@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tracer.backend.units import Repeat, Unit, Units
+from tracer.backend.units import Section, Unit, Units
 from tracer.machine.frame import Activation
 
 _FEWEST_IN_A_PIECE = 24  # operations, or the calls between pieces would show
@@ -41,15 +41,15 @@ def mark_layers(units: Units) -> None:
         free = [span for span in spans if _is_free(every[span.start : span.stop])]
         chosen = [*_joined(free, -(-_FEWEST_IN_A_PIECE // size(spans[0])))]
         for start, stop in chosen if saving(chosen) >= _FEWEST_SAVED else ():
-            region = Repeat(f"it is one of {len(chosen)} like layers", is_layer=True, has_many_shapes=False)
+            section = Section(f"it is one of {len(chosen)} like layers", is_layer=True)
             for unit in every[start:stop]:
-                unit.region = region
+                unit.section = section
 
 
 def _is_free(units: list[Unit]) -> bool:
     """A layer may have a little that looks like a leaf's work."""
-    taken = [unit.region for unit in units if unit.region]
-    return len(taken) * 4 < len(units) and not any(region.is_layer for region in taken)
+    taken = [unit.section for unit in units if unit.section]
+    return len(taken) * 4 < len(units) and not any(section.is_layer for section in taken)
 
 
 def _kind(unit: Unit) -> object:

@@ -10,7 +10,7 @@ import collections
 
 from torch import fx
 
-from tracer.backend.units import Repeat, Unit, Units
+from tracer.backend.units import Section, Unit, Units
 
 _MANY = 16  # leaves
 _FEWEST_ALIKE = 3
@@ -30,11 +30,11 @@ def mark_leaves(units: Units) -> None:
     for group in groups:
         shapes = {tuple([metas.get(node) for unit in members for node in unit.reads]) for members in group}
         for members in group:
-            region = Repeat(
+            section = Section(
                 f"it is the work on one of {len(group)} like leaves", is_layer=False, has_many_shapes=len(shapes) > 1
             )
             for unit in members:
-                unit.region = region
+                unit.section = section
     for unit in gatherers:
         unit.unfused = unit.unfused or "it takes a tensor from each of many leaves"
 

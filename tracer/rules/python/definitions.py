@@ -29,7 +29,8 @@ def _build_class(space: Space, body: Value, name: Value, /, *bases: Value, **key
     bases = tuple(map(space.force, bases))
     default_hook = vars(object)["__init_subclass__"]
     if keywords or any(
-        type(base) not in _METACLASSES or space.classes.lookup(base, "__init_subclass__") is not default_hook for base in bases
+        type(base) not in _METACLASSES or space.classes.lookup(base, "__init_subclass__") is not default_hook
+        for base in bases
     ):
         raise Unsupported("a class with a metaclass or hooks is created", "Define it outside the compiled function.")
     return space.call(_define, (body, name, bases, space.step))

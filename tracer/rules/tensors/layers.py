@@ -11,6 +11,7 @@ from polyfills.registry import untraceable
 from tracer.heap.values import TensorValue, Value
 from tracer.rules.defining import function_rule, indivisible, intrinsic, rule
 from tracer.rules.tensors.controls import AsIfPlain
+from tracer.rules.tensors.subgraphs import tensors_among
 from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
@@ -103,6 +104,23 @@ def _with_wide_steps(update: Callable[..., None], /, *args: Any, **options: Any)
     update(*others, wide, **options)
     for step, counted in zip(steps, wide, strict=True):
         step.copy_(counted)
+
+
+@function_rule("torch.optim.adam", "_multi_tensor_adam")
+def _adam(space: Space, function: Value, params: Value, /, *args: Value, **kwargs: Value) -> Outcome:
+    devices = {space.graph.meta(each).device for each in tensors_among(space, params)}
+    is_apart = len(devices) == 1 and (device := devices.pop()).type != "cpu" and len(args) == 5
+    if not is_apart or space.force(kwargs.get("capturable")) is not False:
+        return DECLINED
+    return space.call(_with_steps_on, (device, function, params, *args), kwargs | {"capturable": True})
+
+
+@indivisible
+def _with_steps_on(device: torch.device, update: Callable[..., None], /, *args: Any, **options: Any) -> None:
+    """Steps on the CPU would each need their own kernels. The optimizer's own stay where they are."""
+    *others, steps = args
+    update(*others, [step.clone() for step in torch.stack(steps).to(device).unbind()], **options)
+    torch._foreach_add_(steps, 1)
 
 
 function_rule("torch.optim.optimizer", "_stack_if_compiling")(lambda space, _, factors: factors)

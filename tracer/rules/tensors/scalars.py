@@ -347,12 +347,14 @@ def _for_each(space: Space, call: _Call) -> Outcome:
     # If any operand of a `foreach` operation requires grad, then all of its results do.
     if torch.is_grad_enabled() and len({any(meta.requires_grad for meta in row) for row in metas}) > 1:
         return DECLINED
-    dtypes = {meta.dtype for row in metas for meta in row}
+    dtypes, devices = ({getattr(meta, name) for row in metas for meta in row} for name in ("dtype", "device"))
     number = call.factor if call.kwargs else args[-1]
     has_one_number = len(lists) == len(args) - (not call.kwargs) and len(call.kwargs) <= 1
-    is_uniform = len(dtypes) == 1 and dtypes <= {*_WIDE} and all(len(row) == len(lists) for row in metas)
+    is_uniform = (
+        len(dtypes) == len(devices) == 1 and dtypes <= {*_WIDE} and all(len(row) == len(lists) for row in metas)
+    )
     if has_one_number and is_uniform and _is_changing(space, number) and name.strip("_") in _WITH_ONE_NUMBER:
-        factor = space.graph.number_as_tensor(number, *dtypes)
+        factor = _on_device(space, number, metas[0][0].dtype, metas[0][0].device)
         return space.call(_all_at_once, (name, factor, *args[: len(lists)]))
     return space.call(_one_by_one, (name, *args), call.kwargs)
 

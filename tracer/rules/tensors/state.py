@@ -81,6 +81,20 @@ def _report_on_devices(space: Space, function: Value, /, *args: Value, **kwargs:
     return probe(space, space.real_object(function), args, kwargs)
 
 
+function_rule("torch.cuda", "current_device")(lambda space, _: _follow(internals.current_gpu, space))
+
+
+@rule(*{torch.cuda._exchange_device, torch.cuda._maybe_exchange_device})
+def _exchange_gpu(space: Space, index: Value) -> Value:
+    """What `torch.cuda.device` does on entry and on exit."""
+    if space.concrete(index) < 0:
+        return -1
+    before = _follow(internals.current_gpu, space)
+    if before != space.concrete(index):
+        _switch(internals.set_gpu, space, index)
+    return before
+
+
 @function_rule("torch", "get_default_device")
 def _default_device(space: Space, function: Value) -> Value:
     return space.graph.modes.device or _report_on_devices(space, function)

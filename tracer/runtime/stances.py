@@ -1,0 +1,35 @@
+"""The switches with which a program, or its environment, tells torch.compile not to compile."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from tracer import internals
+
+_VARIABLES = ("POLYTRACE_DISABLE", "TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE")
+
+
+def is_disabled() -> bool:
+    return any(os.environ.get(name) == "1" for name in _VARIABLES)
+
+
+def current() -> Any:
+    """What `torch.compiler.set_stance` has set, or None if that is nothing."""
+    stance = getattr(sys.modules.get(internals.LATE_NAMES["_stance"]), "_stance", None)
+    return None if stance is None or (stance.stance == "default" and stance.backend is None) else stance
+
+
+def allows_capture(name: str, is_first_call: bool) -> bool:
+    stance = getattr(current(), "stance", "default")
+    if stance == "fail_on_recompile":
+        raise RuntimeError(f"{name} needs a new capture, and the stance is 'fail_on_recompile'")
+    return stance != "eager_on_recompile" and not (is_first_call and stance.endswith("eager_then_compile"))
+
+
+def default_backend() -> Any:
+    is_settable = internals.is_loaded("backend_registry") and hasattr(
+        internals.late.backend_registry, "get_default_backend"
+    )
+    return internals.late.backend_registry.get_default_backend() if is_settable else "inductor"
