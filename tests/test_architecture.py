@@ -16,11 +16,11 @@ from tracer.machine.positions import START
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"errors", "settings", "exclusive", "internals"},
+    {"errors", "settings", "exclusive", "progress", "internals"},
     {"lowering"},
     {"machine"},
     {"facts"},
-    {"codegen"},
+    {"codegen", "expressions"},
     {"heap"},
     {"graph"},
     {"space"},

@@ -51,7 +51,7 @@ function_rule(
 
 def _members(cls: type, names: str) -> list[object]:
     found = [vars(cls)[name] for name in names.split() if vars(cls).get(name)]
-    return [getattr(each, "fget", None) or each.__func__ for each in found]
+    return [getattr(each, "fget", None) or getattr(each, "__func__", each) for each in found]
 
 
 _NATIVE = [*vars(getattr(torch._C, "_distributed", object)).values()]
