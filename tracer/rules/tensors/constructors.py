@@ -32,8 +32,8 @@ def _from_data(function: Any, space: Space, /, *args: Value, **kwargs: Value) ->
 
 
 def _stacked(*numbers: float, **options: Any) -> torch.Tensor:
-    """`torch.tensor` would fix the value of a symbolic number, which `full` does not."""
-    return torch.stack([torch.full((), number, **options) for number in numbers])
+    """Symbolic numbers in a list would be fixed, where one by one they are not."""
+    return torch.stack([torch.tensor(number, **options) for number in numbers])
 
 
 def _from_numpy_scalars(function: Any, space: Space, data: Value, kwargs: dict[str, Value]) -> Value:

@@ -194,7 +194,7 @@ def _where(space: Space, call: _Call) -> Outcome:
 
 
 def _where_of_numbers(condition: torch.Tensor, first: float, second: float) -> torch.Tensor:
-    return torch.where(condition, torch.tensor(first, device=condition.device), second)
+    return torch.where(condition, torch.full((), first, device=condition.device), second)
 
 
 # Operands
