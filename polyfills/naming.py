@@ -25,7 +25,7 @@ def name_of(function: Any) -> str:
 def _pybind_name(function: Any) -> str:
     """pybind11 does not say which class a method belongs to, so look among its module's."""
     name: str = function.__name__
-    for cls in getattr(sys.modules.get(function.__module__), "__dict__", {}).values():
+    for cls in getattr(sys.modules.get(getattr(function, "__module__", "")), "__dict__", {}).values():
         if isinstance(cls, type) and getattr(vars(cls).get(name), "__func__", None) is function:
             return f"{cls.__name__}.{name}"
     return name

@@ -51,7 +51,7 @@ class Settings(TypedDict, total=False):
 def compile(model: _Callable, **settings: Unpack[Settings]) -> _Callable: ...
 @overload
 def compile(model: None = None, **settings: Unpack[Settings]) -> Callable[[_Callable], _Callable]: ...
-def compile(  # type: ignore[misc]
+def compile(
     model: Callable[..., Any] | None = None,
     *,
     backend: str | Compiler | None = None,
@@ -106,6 +106,7 @@ def compile_in_place(module: nn.Module, **settings: Unpack[Settings]) -> None:
     """Have calls of `module` itself compiled, as `Module.compile` does. It takes the settings of `compile`."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"only a module can be compiled in place, not {module!r}")
+    settings = {"name": type(module).__qualname__, **settings}
     module._compiled_call_impl = compile(module._call_impl, **settings)
 
 
@@ -140,8 +141,8 @@ def _original_method(space: Space, function: Value, descriptor: Value, module: V
 
 @function_rule(__name__, "_wrap.<locals>.compiled")
 def _inline_compiled(space: Space, wrapper: Value, /, *args: Value, **kwargs: Value) -> Outcome:
-    code = space.force(space.member(space.as_object(wrapper), "__code__"))
-    cells = space.force(space.member(space.as_object(wrapper), "__closure__"))
+    code = space.concrete(space.member(space.as_object(wrapper), "__code__"))
+    cells = space.items(space.member(space.as_object(wrapper), "__closure__"))
     return space.call(_call_inner, (space.load_cell(cells[code.co_freevars.index("function")]), *args), kwargs)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-DEFAULT_HINT = "Move this step out of the compiled function, or compile with fullgraph=False."
+DEFAULT_HINT = "Move this step out of the compiled function."
 
 
 class Location(NamedTuple):

@@ -15,7 +15,7 @@ class FalseAlarm(Exception):
 
 def trials_off():
     """Predict small tensors as large ones are."""
-    return mock.patch("tracer.graph.trials._MAX_ELEMENTS", -1)
+    return mock.patch("tracer.graph.fakes._MOST_ELEMENTS_IN_A_TRIAL", -1)
 
 
 def compile_strictly(function, **settings):

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from tracer import internals
 from tracer.facts.inputs import Input
 from tracer.facts.terms import Attr, Constant, Item, Nth, Parameter
 from tracer.graph.captured import Argument, Graph, Op, stack_of
@@ -43,7 +44,7 @@ class _Annotations(collections.UserDict[str, Any]):
         op, meta = graph.notes.ops.get(node), graph.notes.metas.get(node)
         found = {} if op is None else origin_of(op, graph)
         if meta is not None and not meta.has_data_sizes:
-            with torch.enable_grad():
+            with internals.without_dispatch_modes(), internals.DisableTorchFunction(), torch.enable_grad():
                 found["example_value"] = meta.fakes[0] if meta.is_opaque else make_fake(graph.fake_mode(), meta)
         if self._argument is not None and is_static(self._argument.source, self._argument.example):
             found["tensor_dict"] = STATIC_MARK

@@ -126,7 +126,7 @@ class FusedPiece(torch.autograd.Function):
         return (None, *results)
 
 
-_apply: Callable[..., Any] = super(torch.autograd.Function, FusedPiece).apply  # type: ignore[misc]
+_apply: Callable[..., Any] = super(torch.autograd.Function, FusedPiece).apply
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

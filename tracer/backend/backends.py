@@ -42,7 +42,12 @@ class PieceReport(NamedTuple):
     kind: int | None
     """The same for pieces that share their kernels. None for one that is not fused."""
     why: str
-    location: Location | None
+    stack: tuple[Location, ...]
+    """The frames that led to its first operation."""
+
+    @property
+    def location(self) -> Location | None:
+        return self.stack[-1] if self.stack else None
 
 
 class Executable(NamedTuple):
@@ -105,7 +110,7 @@ class Backend:
         failing = [position for position, node in enumerate(ops) if graph.notes.ops[node].behaviour.can_fail]
         before_failure = set(ops[: max(failing, default=-1) + 1])
         if self.fuses or self._compiler is None:
-            reports = [PieceReport(len(ops), None, str(graph.unfused_whole), None)] * self.fuses
+            reports = [PieceReport(len(ops), None, str(graph.unfused_whole), ())] * self.fuses
             _log.info("a graph runs unfused, because %s", graph.unfused_whole) if self.fuses else None
             return Executable(as_function(graph.module), before_failure, reports)
         try:
@@ -131,7 +136,7 @@ class Backend:
         failing = [position for position, piece in enumerate(pieces) if any(unit.can_fail for unit in piece.units)]
         early = pieces[: max(failing, default=-1) + 1]
         reports = [
-            PieceReport(sum(len(u.ops) for u in piece.units), None if kind < 0 else kind, piece.why, piece.location)
+            PieceReport(sum(len(u.ops) for u in piece.units), None if kind < 0 else kind, piece.why, piece.stack)
             for piece, kind in zip(pieces, kinds, strict=True)
             if piece.is_fused or not all(unit.is_view for unit in piece.units)
         ]
@@ -162,11 +167,11 @@ class Backend:
             ):
                 return self._compile_piece(template, signature, values, args, shelf)
         except BackendError as error:
-            lacks_fake_kernel = any(isinstance(each, _BEYOND_FAKES) for each in _causes(error))
-            if not lacks_fake_kernel and not _fails_by_itself(template, args):
+            is_beyond_torch = any(isinstance(each, _BEYOND_FAKES) for each in _causes(error))
+            if is_beyond_torch or any(template.module.children()):  # backends take few of the subgraphs that can be run
+                warn_unfused(template, str(error).partition("\n")[0])
+            elif not _fails_by_itself(template, args):
                 raise
-        if lacks_fake_kernel:
-            warn_unfused(template, "torch cannot trace one of them")
         return Variant(None, "True")
 
     def _compile_piece(

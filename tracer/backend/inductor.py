@@ -1,4 +1,4 @@
-"""Inductor: the settings under which it computes what ATen does, and its kernels called with no wrapper."""
+"""Inductor, and its kernels called with no wrapper."""
 
 from __future__ import annotations
 
@@ -11,13 +11,9 @@ import torch
 from torch import fx
 
 from tracer import exclusive, internals, progress
+from tracer.backend import exactness
 from tracer.graph.metas import hint
 
-EXACT_OPTIONS = {
-    "fallback_random": True,  # draw what plain Python draws
-    "joint_graph_constant_folding": False,  # which returns `x` itself for `x + 0`
-    "emulate_precision_casts": True,  # or a cast to 16 bits and back is dropped
-}
 _NEED_THE_WRAPPER = ("triton.cudagraphs", "freezing", "cpp_wrapper", "fx_wrapper")
 
 Call = Callable[[list[Any]], Sequence[Any]]
@@ -73,66 +69,12 @@ def _in_order(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
     return tensor.permute(*order).contiguous().permute(*sorted(range(len(order)), key=order.__getitem__))
 
 
-def _floor_divide(dividend: Any, divisor: Any) -> Any:
-    """ATen takes the remainder off first, where Inductor would round the quotient and then take its floor."""
-    tensor = dividend if isinstance(dividend, torch.Tensor) else divisor
-    dtype = torch.result_type(dividend, divisor)
-    if not dtype.is_floating_point:
-        return NotImplemented
-    wide = torch.promote_types(dtype, torch.float32)
-    a, b = [
-        each.to(wide) if isinstance(each, torch.Tensor) else tensor.new_full((), each, dtype=wide)
-        for each in (dividend, divisor)
-    ]
-    remainder = torch.fmod(a, b)
-    quotient = (a - remainder) / b - ((remainder != 0) & ((b < 0) != (remainder < 0))).to(wide)
-    whole = quotient.floor()
-    whole = torch.where(quotient == 0, torch.copysign(quotient, a / b), whole + (quotient - whole > 0.5).to(wide))
-    return torch.where(b == 0, a / b, whole).to(dtype)
-
-
-@functools.cache
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    table, aten = dict(internals.late.select_decomp_table()), torch.ops.aten
-
-    def first(ours: Callable[..., Any], op: Any) -> None:
-        theirs = table.get(op, lambda *args, **kwargs: NotImplemented)
-
-        def decompose(*args: Any, **kwargs: Any) -> Any:
-            result = ours(*args, **kwargs)
-            return theirs(*args, **kwargs) if result is NotImplemented else result
-
-        table[op] = decompose
-
-    def divide(dividend: Any, divisor: Any, *, rounding_mode: str | None = None) -> Any:
-        return _floor_divide(dividend, divisor) if rounding_mode == "floor" else NotImplemented
-
-    def rejecting_negatives(op: Any, position: int, size_of: Callable[..., int]) -> None:
-        """Inductor counts a negative index from the end."""
-        theirs = table[op]
-
-        def decompose(*args: Any, **kwargs: Any) -> Any:
-            index = args[position]
-            return theirs(
-                *args[:position], torch.where(index < 0, size_of(*args), index), *args[position + 1 :], **kwargs
-            )
-
-        table[op] = decompose
-
-    for op in (aten.div.Tensor_mode, aten.div.Scalar_mode):
-        first(divide, op)
-    for op in (aten.floor_divide.default, aten.floor_divide.Scalar):
-        first(_floor_divide, op)
-    rejecting_negatives(aten.index_select.default, 2, lambda tensor, dim, _: tensor.size(dim) if tensor.dim() else 1)
-    return table
-
-
 class Inductor:
     def __init__(self, mode: str | None, options: dict[str, Any] | None) -> None:
         given = (
             internals.InductorWrapper(mode, options, None).config if mode not in (None, "default") or options else {}
         )
-        self.options: dict[str, Any] = EXACT_OPTIONS | given
+        self.options: dict[str, Any] = exactness.OPTIONS | given
 
     def is_on(self, option: str) -> bool:
         if option in self.options or not internals.is_loaded("inductor_config"):
@@ -147,18 +89,25 @@ class Inductor:
     def needs_wrapper(self) -> bool:
         return any(map(self.is_on, _NEED_THE_WRAPPER))
 
-    def __call__(self, module: fx.GraphModule, examples: list[Any], **hooks: Any) -> Any:
-        with internals.late.inductor_config.patch({k: v for k, v in self.options.items() if k in EXACT_OPTIONS}):
-            decompositions = _decompositions() if self.options["fallback_random"] else None
+    def __call__(self, module: fx.GraphModule, examples: list[Any], inner: Callable[..., Any] | None = None) -> Any:
+        with internals.late.inductor_config.patch({k: v for k, v in self.options.items() if k in exactness.OPTIONS}):
+            decompositions = exactness.decompositions() if self.options["fallback_random"] else None
+        attends = any(getattr(node.target, "__name__", "") == "flex_attention" for node in module.graph.nodes)
+        is_on_cpu = all(each.is_cpu for each in examples if isinstance(each, torch.Tensor))
+        options = self.options | ({"epilogue_fusion": False} if attends and is_on_cpu else {})  # which it cannot do
         return internals.late.compile_fx(
-            module, examples, config_patches=self.options, decompositions=decompositions, **hooks
+            module,
+            examples,
+            config_patches=options,
+            decompositions=decompositions,
+            inner_compile=inner or _compile_inner,
         )
 
     def compile_direct(
         self, module: fx.GraphModule, examples: list[Any], is_simple: bool, on_progress: Callable[[Direct], None]
     ) -> Direct | None:
         """None if AOTAutograd's wrapper has work to do. The backward pass is compiled when it is first needed."""
-        inner, count = internals.late.compile_fx_inner, len(module.graph.output_node().args[0])  # type: ignore[arg-type]
+        inner, count = _compile_inner, len(module.graph.output_node().args[0])  # type: ignore[arg-type]
         context, made = internals.TracingContext.get(), list[Direct]()
         saved_names: list[str | None] = []
 
@@ -175,8 +124,8 @@ class Inductor:
                 if any(type(each) is torch.SymInt for each in inputs):  # it may add to what is assumed
                     made[0].call_backward([])
                 return _unused
-            results = graph.graph.output_node().args[0]
-            saved_names.extend([getattr(node, "name", None) for node in results[count:]])  # type: ignore[index]
+            results: Any = graph.graph.output_node().args[0]
+            saved_names.extend([getattr(node, "name", None) for node in results[count:]])
             with internals.late.inductor_config.patch({"size_asserts": False} if is_simple else {}):
                 compiled = inner(graph, inputs, **options)
             made.append(Direct(compiled.current_callable, saved_names=saved_names))
@@ -185,7 +134,7 @@ class Inductor:
         has_autocast = internals.is_any_autocast_enabled()
         try:
             with internals.late.functorch_config.patch(force_non_lazy_backward_lowering=True):
-                self(module, examples, inner_compile=take_over)
+                self(module, examples, take_over)
         except _NeedsWrapper:
             return None
         made[0].has_autocast = has_autocast
@@ -210,6 +159,13 @@ class Inductor:
             direct.call_backward = call = compile_now().current_callable
             on_progress(direct)
         return call(inputs) if inputs else ()
+
+
+def _compile_inner(module: fx.GraphModule, inputs: list[Any], **options: Any) -> Any:
+    if not options.get("is_backward"):
+        exactness.check_indices_first(module.graph)
+        module.recompile()
+    return internals.late.compile_fx_inner(module, inputs, **options)
 
 
 class _NeedsWrapper(BaseException):

@@ -45,8 +45,8 @@ class Piece:
         return (section := self.units[0].section) is not None and section.has_many_shapes
 
     @property
-    def location(self) -> Location | None:
-        return next(iter(stack_of(self.units[0].ops[0])[-1:]), None)
+    def stack(self) -> tuple[Location, ...]:
+        return tuple(stack_of(self.units[0].ops[0]))
 
 
 def cut(graph: Graph, shares_repeats: bool) -> tuple[Units, list[Piece]]:

@@ -31,7 +31,8 @@ class Variant(NamedTuple):
 
 
 class PieceCompiler(Protocol):
-    draws_as_plain: bool
+    @property
+    def draws_as_plain(self) -> bool: ...
 
     def compile_piece(
         self, template: Template, signature: Signature, values: list[int], args: Sequence[Any]

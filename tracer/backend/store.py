@@ -106,7 +106,7 @@ class Shelf:
             is_pending = isinstance(direct.call_backward, functools.partial)
             stream = io.BytesIO()
             _Pickler(stream).dump(
-                (dataclasses.replace(direct, **{"call_backward": None} if is_pending else {}), assumed)
+                (dataclasses.replace(direct, call_backward=None if is_pending else direct.call_backward), assumed)
             )
             self._folder.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
@@ -130,10 +130,11 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, types.ModuleType):
             return importlib.import_module, (value.__name__,)
         if isinstance(value, types.BuiltinFunctionType):
-            if getattr(internals.guards, value.__name__, None) is value:
-                return _of_guards, (value.__name__,)
-            if value.__name__ == "kernel":
-                return _load_kernel, (value.__self__.__name__, value.__self__.__file__)  # type: ignore[union-attr]
+            if getattr(internals.guards, name := value.__name__, None) is value:
+                return _of_guards, (name,)
+            if name == "kernel":
+                library: Any = value.__self__
+                return _load_kernel, (library.__name__, library.__file__)
         return NotImplemented
 
 

@@ -249,7 +249,7 @@ class Draft:
         return Template(
             self.key,
             internals.LazyGraphModule(self._graph.module, graph),
-            piece.location,
+            piece.stack[-1] if piece.stack else None,
             bool(piece.differentiable),
             any(op.behaviour.is_random for unit in piece.units for op in unit.ops),
             () if self._cloned else tuple(map(self.inputs.index, piece.written)),

@@ -159,6 +159,15 @@ class Units:
             edges = [(end, may_flow) for end in (unit.nodes[-1], *unit.writes)] if may_flow else []
         else:
             edges = [*gradient_edges(unit.ops[0])]
+            assert (
+                edges
+                or unit.is_view
+                or not any(
+                    self.graph.notes.metas[node].requires_grad
+                    for node in unit.ops[0].results
+                    if node not in self.graph.notes.bases
+                )
+            ), f"no gradient would pass {unit.nodes[0].name}"
         unit.gradient_sources = {start: self._history_of(start) for _, starts in edges for start in starts}
         for end, _ in edges:
             if end in unit.writes:

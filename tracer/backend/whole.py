@@ -42,7 +42,7 @@ class Memory:
 
     def compile(self, compiler: Callable[..., Any], graph: Graph) -> Any:
         module, metas = graph.module, graph.notes.metas
-        if graph.symbols or graph.risks.written or [*module.children()]:
+        if graph.symbols or graph.risks.written or any(module.children()):
             return _compile(compiler, graph)
         inputs = [metas.get(argument.node) for argument in graph.arguments]
         described = tuple([m and (m.dtype, m.device, m.requires_grad, m.shape, m.stride) for m in inputs])
@@ -59,7 +59,7 @@ def _describe(module: fx.GraphModule) -> list[object]:
     return [
         (node.op == "placeholder" or node.target, repr(fx.map_arg((node.args, node.kwargs), numbers.get)))
         for node in numbers
-    ]  # type: ignore[arg-type]
+    ]
 
 
 def _compile(compiler: Callable[..., Any], graph: Graph) -> Any:

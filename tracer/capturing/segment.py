@@ -19,13 +19,13 @@ from tracer.facts.lessons import Lessons, Overrides
 from tracer.facts.terms import Term
 from tracer.graph.isolation import leaving_no_trace
 from tracer.graph.modes import default_devices
-from tracer.heap.values import Reading, TensorValue, Value
+from tracer.heap.values import Obj, Reading, TensorValue, Value
 from tracer.lowering import routine as op
 from tracer.machine import interpreter
 from tracer.machine.frame import Frame, GeneratorFrame, State, handled_exception, user_stack
 from tracer.machine.interpreter import NO_KEYWORDS, Break, Raised
 from tracer.machine.native import call_site, nested_call_site, throw
-from tracer.machine.positions import START, Position, snapshot
+from tracer.machine.positions import START, Position, has_finalizer, snapshot
 from tracer.program import Ending, ExpectedError, Pause, Program
 from tracer.rules.dispatch import handlers_for
 from tracer.rules.pytrees.optree_engine import Deviation
@@ -172,7 +172,7 @@ def _trace(space: Space, request: Request) -> Program:
 
 def _describe(space: Space, error: Any) -> ExpectedError:
     stack, entry = [], (error.members or {}).get("__traceback__")
-    while getattr(entry, "source", True) is None:
+    while type(entry) is Obj and entry.source is None:
         frame, frame.pc, entry = entry.data
         stack.append(frame.location)
     words = [each for each in error.data or () if type(each) is str]
@@ -194,7 +194,12 @@ def _pause(space: Space, stop: Break, request: Request) -> Program:
     earlier = _earlier_step(space)
     if earlier is not None:
         raise BreakEarlier(earlier, cause)
-    position, values = snapshot(frames)
+
+    def is_kept(value: Value) -> bool:
+        source = space.source_of(value)
+        return source is not None and has_finalizer(space.gate.example(source))
+
+    position, values = snapshot(frames, is_kept)
     writer = _commit(space)
     function, args, kwargs = stop.call
     handled = handled_exception(frames)

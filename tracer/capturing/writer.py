@@ -194,7 +194,7 @@ class Writer:
         if base in _ALLOCATED and not kinds.is_our_class(cls):
             return base.__new__, (cls,)
         name = self._space.type_name(value)
-        raise BreakEarlier(value.born, Unsupported(f"a {name} that was made in the graph is needed outside it"))
+        raise BreakEarlier(value.born, Unsupported(f"the {name} that was made in the graph is needed outside it"))
 
     def _add_all(self, function: Callable[..., object], container: Term, data: object) -> None:
         statement = Call(self._constant(function), (container, self._display_of(data)))

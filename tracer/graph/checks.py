@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Iterator
+from typing import Any
 
 _is_backend_at_work = contextvars.ContextVar("is_backend_at_work", default=False)
 
@@ -33,6 +34,10 @@ def confirm(answer: object, expected: object, step: int) -> None:
 def require(condition: object, expected: bool) -> None:
     if bool(condition) is not expected:
         raise CheckFailed
+
+
+def require_rank(tensor: Any, rank: int) -> None:
+    require(tensor.dim() == rank, True)
 
 
 def real_number(power: object) -> object:

@@ -45,7 +45,8 @@ class ObservingMode(internals.fake_tensor.FakeTensorMode):
 @functools.cache
 def static_mode() -> ObservingMode:
     """Static captures share one, since making one costs more than a small capture."""
-    return ObservingMode()
+    mode: ObservingMode = ObservingMode()
+    return mode
 
 
 @contextlib.contextmanager

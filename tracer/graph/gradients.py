@@ -33,7 +33,7 @@ class Hook(NamedTuple):
 
     run: Callable[..., Sequence[Any]]
     is_on_node: bool
-    count: int  # of the gradients that it gives
+    gradients: int  # how many it gives
     takes: Sequence[int]  # positions among the tensors that the pass is given, and then those that hooks have made
     first_made: int
 
@@ -74,7 +74,7 @@ def differentiate(
         if plan.accumulates:
             gradients = _accumulate(plan, roots, seeds, targets, earlier)
         else:
-            gradients = [*torch.autograd.grad(roots, targets, seeds, allow_unused=True, **plan.options)]  # type: ignore[arg-type]
+            gradients = [*torch.autograd.grad(roots, targets, seeds, allow_unused=True, **plan.options)]
     found = [*map(_classify, targets, gradients, earlier)]
     if found != plan.expected:
         raise Mispredicted(plan.step, found)
@@ -104,8 +104,8 @@ def _accumulate(
 def _run_hook(hook: Hook, shared: list[Any], *gradients: Any) -> Any:
     flat = [*gradients[0], *gradients[1]] if hook.is_on_node else gradients
     results = hook.run(*flat, *[shared[position] for position in hook.takes])
-    shared[hook.first_made : hook.first_made + len(results) - hook.count] = results[hook.count :]
-    return tuple(results[: hook.count]) if hook.is_on_node else results[0]
+    shared[hook.first_made : hook.first_made + len(results) - hook.gradients] = results[hook.gradients :]
+    return tuple(results[: hook.gradients]) if hook.is_on_node else results[0]
 
 
 def _classify(target: torch.Tensor, gradient: Gradient, earlier: Gradient) -> Found:

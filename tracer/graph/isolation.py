@@ -8,7 +8,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import cast
 
 import torch
 
@@ -41,7 +41,7 @@ class Unheard:
     def __enter__(self) -> None:
         # `catch_warnings` would silence other threads too, and make Python forget what it has already shown.
         self._filter = ("ignore", _OnThisThread(), Warning, self._modules, 0)
-        self._filters: Any = warnings.filters
+        self._filters = cast(list[object], warnings.filters)
         self._filters.insert(0, self._filter)
         self._warned_always = torch.is_warn_always_enabled()
         torch.set_warn_always(True)

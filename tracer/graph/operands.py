@@ -14,6 +14,7 @@ from torch import fx
 from tracer import internals
 from tracer.errors import Unsupported
 from tracer.facts.lessons import Overrides
+from tracer.graph.imitations import for_stand_ins
 from tracer.graph.metas import Meta
 from tracer.graph.symbols import Symbols
 from tracer.heap import kinds
@@ -132,7 +133,7 @@ class Operands:
 
     def runner(self, target: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Callable[..., object]:
         """The `run` of an Operation with these converted arguments. If `target` is None, it is the method `name`."""
-        function, tensor_nodes = target or getattr(internals.TensorBase, name), set(self.nodes)
+        function, tensor_nodes = for_stand_ins(target or getattr(internals.TensorBase, name), name), set(self.nodes)
 
         def run(tensors: list[torch.Tensor], convert: Callable[[Any], Any]) -> object:
             remaining, numbers = iter(tensors), map(convert, self.numbers)

@@ -88,6 +88,9 @@ class Recorder(Builder):
                 return self._build(result, None, tensors, [])
             if not (behaviour.dispatches or predicted.has_tensors or is_layout_unsure):
                 raise Unsupported(f"`{name}` gives something that a tensor's metadata does not tell")
+        may_lose_rank = Trait.SQUEEZES in behaviour.traits and type(result) is NewTensor and result.meta.has_data_sizes
+        if may_lose_rank and self.writes.point_of_no_return is not None:
+            raise Unsupported("the values in a tensor decide how many dimensions `squeeze` leaves")
         if predicted.written:
             self._check_writes(predicted, tensors)
         node = self.emit(*_spelling(target, name), node_args, node_kwargs, behaviour, operands.nodes)
@@ -102,6 +105,11 @@ class Recorder(Builder):
             self._decide_fusing(node, predicted, operands)
         for position, meta in predicted.written.items():
             self._update(tensors[position], meta, node)
+        if may_lose_rank and type(result) is NewTensor:  # it does for a size of 1, and plain Python then takes over
+            self.keep_unfused(node, "the values in a tensor decide its result's rank")
+            self.notes.barriers.add(
+                self.emit_python(checks.require_rank, (node, len(result.meta.shape)), "a rank is checked", True)
+            )
         if not behaviour.dispatches and not predicted.written and not behaviour.is_foreign and not is_python:
             return self._unsure_result(result, node, tensors)
         return self._build(result, node, tensors, self.notes.ops[node].results)
@@ -161,6 +169,10 @@ class Recorder(Builder):
             twin.may_be = operand
             self.notes.ops[node].results.append(node)
             self.notes.copies.add(node)
+            if operand.meta.requires_grad:  # in any grad mode, since it is the operand itself
+                self.notes.ops[node].behaviour.flows = ((result.operand,),)
+                if not torch.is_grad_enabled():
+                    self.keep_unfused(node, "it may give a tensor with a history, where grad is off")
             return twin
         if type(result) is NewTensor or (type(result) is Group and NewTensor in map(type, result.items)):
             return self._build(result, node, tensors, self.notes.ops[node].results)
@@ -197,6 +209,9 @@ class Recorder(Builder):
         for position in predicted.written:
             target = tensors[position]
             base = target.base or target
+            is_resized = predicted.written[position].nbytes != target.meta.nbytes
+            if is_resized and (base.source is not None or base is not target):
+                raise Unsupported("`out` is resized, and may share its memory")
             self.heap.journal.check_barrier(base)
             if base.born < self.region.step and self.region is not self.main:
                 raise Unsupported("a hook writes to a tensor from outside it")

@@ -149,7 +149,7 @@ class Symbols:
     def value(self, size: Any) -> Value:
         """What traced code gets for a size."""
         size = as_int_if_fixed(size)
-        return Sym(self._derive([size], int), symint=size) if type(size) is torch.SymInt else size  # type: ignore[no-any-return]
+        return Sym(self._derive([size], int), symint=size) if type(size) is torch.SymInt else size
 
     def symint(self, number: Value) -> Any:
         """What fake tensors get for an int."""

@@ -22,10 +22,10 @@ class Log:
 current: contextvars.ContextVar[Log | None] = contextvars.ContextVar("undo log", default=None)
 
 
-def _add(*step: Any) -> None:
+def _add(function: Callable[..., object], *args: object) -> None:
     refuse_tracing()
     if (log := current.get()) is not None:
-        log.steps.append(functools.partial(*step))
+        log.steps.append(functools.partial(function, *args))
 
 
 def point_of_no_return() -> None:
@@ -66,8 +66,8 @@ def keep_indexed(tensor: torch.Tensor, indices: Any) -> None:
 
 
 KEEPERS: dict[str, tuple[Callable[..., None], tuple[str, ...]]] = {
-    **dict.fromkeys(("index_add_", "index_copy_", "index_fill_", "index_reduce_"), (keep_slices, ("dim", "index"))),
-    **dict.fromkeys(("scatter_", "scatter_add_", "scatter_reduce_"), (keep_elements, ("dim", "index"))),
+    **{f"index_{name}_": (keep_slices, ("dim", "index")) for name in ("add", "copy", "fill", "reduce")},
+    **{name: (keep_elements, ("dim", "index")) for name in ("scatter_", "scatter_add_", "scatter_reduce_")},
     "index_put_": (keep_indexed, ("indices",)),
     "setitem": (keep_items, ("index",)),
 }

@@ -56,7 +56,9 @@ class Unknowns:
     def _mode(self) -> fakes.ObservingMode:
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-        return fakes.ObservingMode(ShapeEnv(allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True))
+        env = ShapeEnv(allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True)
+        mode: fakes.ObservingMode = fakes.ObservingMode(env)
+        return mode
 
     def example(self, meta: Meta) -> torch.Tensor:
         seen: list[torch.Tensor] = []

@@ -78,7 +78,7 @@ def stored_positions(ordered: Any) -> list[int] | None:
 
 
 def _plain_scalar(scalar: object, base: Any) -> object:
-    return base.__getnewargs__(scalar)[0]
+    return base(*base.__getnewargs__(scalar))
 
 
 def _read_other(heap: Reader, value: Obj, source: Input) -> Any:

@@ -89,6 +89,8 @@ class Heap(Outside):
         gate = self.gate
         if issubclass(cls, types.ModuleType):
             return self.module_namespace(vars(types.ModuleType)["__dict__"].__get__(gate.pin(source)))
+        if issubclass(cls, type):
+            raise Unsupported("a class is read as if it were an instance")
         if issubclass(cls, threading.local):
             return gate.load(source, threading.local.__getattribute__, "__dict__")
         descriptor = kinds.find_in_mro(cls, "__dict__", kinds.FIELD_DESCRIPTORS)
@@ -146,11 +148,17 @@ class Heap(Outside):
                 return self.concrete(container)
             self.aliasing.measured.add(container)
             data = contents.read(self, container, container.source)
+            if container.writes and isinstance(data, dict) and not self.keys.compared_in_python.keys().isdisjoint(data):
+                raise Unsupported("a dict is read after a write, and Python decides which of its keys are equal")
             for method, args in container.writes.entries.values() if container.writes else ():
                 if method != STORE_MEMBER:
                     getattr(data, method)(*args)
             container.data = data
         return container.data
+
+    def items(self, sequence: Value) -> list[Value]:
+        """All that a sequence holds, forced."""
+        return [*map(self.force, self.contents(self.force(sequence)))]
 
     def length(self, container: Value) -> int:
         if isinstance(container, Obj) and (source := self._measure(container)) is not None:

@@ -155,7 +155,7 @@ _KINDS = frozenset({Obj, *Obj.__subclasses__(), Sym, Bound, Identity})
 def _needs_value() -> Unsupported:
     return Unsupported(
         "Python needs to know a number that depends on the values in a tensor",
-        "Keep the values in tensors: branch with torch.cond or torch.where, loop with torch.while_loop.",
+        "Keep the work in tensors, or pass the number in as an argument.",
     )
 
 

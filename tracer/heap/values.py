@@ -11,7 +11,7 @@ import operator
 import re
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias, TypeGuard
 
 import numpy
 import torch
@@ -36,7 +36,13 @@ class _Sentinel(enum.Enum):
 
 
 MISSING: Final = _Sentinel.MISSING
+NOT_IMPLEMENTED: Final[Value] = NotImplemented
 OUTSIDE: Final = -1
+
+
+def is_class(value: object) -> TypeGuard[type]:
+    """Unlike `isinstance`, this asks the value nothing."""
+    return issubclass(type(value), type)
 
 
 class Obj:

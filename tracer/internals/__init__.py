@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule as LazyGraphModule
 from torch.utils._device import DeviceContext
 from torch.utils._device import _device_constructors as device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
 
 __all__ = [
     "DeviceContext",
@@ -32,6 +33,7 @@ __all__ = [
     "enable_python_dispatcher",
     "fake_tensor",
     "pytree",
+    "without_dispatch_modes",
 ]
 
 _C: Any = torch._C
@@ -74,7 +76,7 @@ push_dispatch_mode = _C._push_on_torch_dispatch_stack
 pop_dispatch_mode = _C._pop_torch_dispatch_stack
 unset_dispatch_mode = _C._unset_dispatch_mode
 function_mode_depth = _C._len_torch_function_stack
-function_modes = torch.overrides._get_current_function_mode_stack
+function_modes: Callable[[], list[Any]] = torch.overrides._get_current_function_mode_stack
 set_grad_enabled = _C._set_grad_enabled
 set_default_dtype = _C._set_default_dtype
 set_forward_grad_enabled = _C._set_fwd_grad_enabled

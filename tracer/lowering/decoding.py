@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import inspect
 import weakref
 from types import CodeType
 
@@ -25,6 +26,8 @@ def lower(code: CodeType) -> Routine:
         # The Routine holds a copy, so that it dies with the original.
         routine = Routine(code.replace())
         try:
+            if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE):
+                raise Refused("`async`")
             _translate(code, routine)
         except Refused as refused:
             routine.refusal = str(refused)

@@ -32,7 +32,7 @@ def resumed(
         count = len(entries) - len(stack)
         code = _assemble(routine, routine.entries[pc], is_filled[:count], is_filled[count:])
         routine.resumed_code[pc, is_filled] = code
-    chain = None
+    chain: object = None
     for entry in reversed(entries):
         chain = chain if type(entry) is Marker else (chain, entry)
     return functools.partial(FunctionType(code, namespace, closure=tuple(cells)), chain)

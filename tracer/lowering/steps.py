@@ -179,7 +179,7 @@ def merge_keywords(target: dict[Any, Any], mapping: Any, *callee_and_null: Any) 
     if not hasattr(mapping, "keys"):
         problem = f"argument after ** must be a mapping, not {type(mapping).__name__}"
         raise TypeError(f"{_callee_name(*callee_and_null)} {problem}")
-    for key, value in dict(mapping).items():
+    for key, value in dict(mapping).items() if isinstance(mapping, dict) else [(k, mapping[k]) for k in mapping.keys()]:  # noqa: SIM118
         if key in target:
             problem = f"got multiple values for keyword argument {key!r}"
             raise TypeError(f"{_callee_name(*callee_and_null)} {problem}")

@@ -19,7 +19,7 @@ class Activation:
     def __init__(self, frame: Frame, caller: Frame | None, receiver: Any) -> None:
         self.routine = frame.routine
         self.is_ours = frame.scope.is_ours
-        self.caller = caller and caller.activation
+        self.caller = caller.activation if caller else None
         self.call_pc = caller.pc if caller else 0
         self.receiver = receiver  # where its first argument came from, if from outside
 

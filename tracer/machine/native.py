@@ -155,6 +155,7 @@ def _attempt(resumed: Callable[[], Any], handling: BaseException | None) -> Iter
 
     A generator has its own record of what is being handled, so leaving that block uncovers the caller's.
     """
+    outcome: tuple[Any, BaseException | None]
     try:
         outcome = resumed() if handling is None else call_while_handling(handling, resumed), None
     except BaseException as error:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tracer.errors import Location
@@ -56,15 +57,23 @@ class Position(tuple[Place, ...]):
         return user_stack(self.frames([None] * sum(place.layout.count(_VALUE) for place in self)))
 
 
-def snapshot(frames: Sequence[Frame]) -> tuple[Position, list[Any]]:
-    """The position of `frames`, and the values in them that can still be read."""
+def has_finalizer(real: object) -> bool:
+    """Whether a variable may be there only to keep `real` alive, as one for a temporary directory is."""
+    is_watched = (
+        weakref.getweakrefcount(real) and not callable(real) and type(real).__module__.partition(".")[0] != "torch"
+    )
+    return bool(is_watched) or any("__del__" in vars(cls) for cls in type(real).__mro__)
+
+
+def snapshot(frames: Sequence[Frame], is_kept: Callable[[Any], bool] = has_finalizer) -> tuple[Position, list[Any]]:
+    """The position of `frames`, and the values in them that can still be read or must be kept."""
     places, values = [], []
     for frame in frames:
         routine = frame.routine
         live = routine.live_slots[frame.pc]
         if frame.pc and (handler := routine.handlers[frame.pc - 1]) is not None:
             live |= routine.live_slots[handler.target]
-        slots = [slot if live >> index & 1 else UNBOUND for index, slot in enumerate(frame.slots)]
+        slots = [slot if live >> index & 1 or is_kept(slot) else UNBOUND for index, slot in enumerate(frame.slots)]
         layout: list[object] = []
         for index, entry in enumerate((*slots, frame.handling, *frame.stack)):
             is_fixed = type(entry) is Marker or (entry is None and index == len(slots))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from tracer.space import rulebook
 from tracer.space.rulebook import Outcome, Rule, offer
 from tracer.space.space import Space
 
+_CHANGE_A_DICT = ("__setitem__", "__delitem__", "pop", "popitem", "setdefault", "clear")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -32,15 +34,19 @@ def method(classes: type | tuple[type, ...], names: str) -> Callable[[_Function]
         for cls in classes if isinstance(classes, tuple) else (classes,):
             for name in names.split():
                 if vars(cls).get(name) is not None:
-                    rule(vars(cls)[name])(functools.partial(_call_method, handler, cls))
+                    rule(vars(cls)[name])(functools.partial(_call_method, handler, cls, name))
         return handler
 
     return register
 
 
-def _call_method(handler: Rule, cls: type, space: Space, owner: Value, /, *args: Value, **kwargs: Value) -> Outcome:
+def _call_method(
+    handler: Rule, cls: type, name: str, space: Space, owner: Value, /, *args: Value, **kwargs: Value
+) -> Outcome:
     owner = space.force(owner)
     check_owner(space, cls, owner)
+    if cls is dict and name in _CHANGE_A_DICT and issubclass(space.type_of(owner), collections.OrderedDict):
+        raise Unsupported("a method of dict changes an OrderedDict behind its back")
     return offer(handler, space, owner, *args, **kwargs)
 
 

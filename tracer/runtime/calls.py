@@ -34,7 +34,7 @@ def finish(cache: Cache, segment: Segment, values: Sequence[Any], entry: Entry |
             result = _run_plain(segment.position, values)
             if entry is not None and surprise is not None:
                 entry.has_warned = True
-                cache.warn(segment, surprise, "No exception reached the caller in plain Python, which such calls now run as.")
+                cache.warn(segment, surprise, "Such calls run as plain Python, where no exception reached the caller.")
             return result
         pause = entry.capture.pause
         if pause is None:

@@ -37,6 +37,8 @@ class SegmentRecord:
     folded: Sequence[Use] = ()
     inlined: Sequence[Use] = ()
     seconds: float = 0.0
+    name: str | None = None
+    """What messages call the function."""
 
 
 listeners: list[Callable[[SegmentRecord], None]] = []
@@ -44,6 +46,7 @@ listeners: list[Callable[[SegmentRecord], None]] = []
 
 def announce_capture(
     function: Callable[..., Any],
+    name: str,
     start: tuple[Location, ...],
     program: Program,
     executable: Executable | None,
@@ -56,13 +59,14 @@ def announce_capture(
         graph_break=program.pause.cause if program.pause else program.refusal,
         runs_plain=program.ending is None,
         recompile_reason=recompile_reason,
-        graph_module=program.graph and program.graph.module,
+        graph_module=program.graph.module if program.graph else None,
         pieces=executable.pieces if executable else (),
         guards=describe_facts(program.facts),
         lines=program.lines,
         folded=program.folded,
         inlined=program.inlined,
         seconds=seconds,
+        name=name,
     )
     for listener in listeners:
         listener(record)

@@ -55,7 +55,7 @@ class CompiledModule:
         return modules
 
     def _replicate_for_data_parallel(self) -> Any:
-        return self._compile(self._orig_mod._replicate_for_data_parallel())  # type: ignore[no-untyped-call]
+        return self._compile(self._orig_mod._replicate_for_data_parallel())
 
     def __copy__(self) -> Any:
         return self._compile(copy.copy(self._orig_mod))

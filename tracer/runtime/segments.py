@@ -35,6 +35,7 @@ from tracer.runtime.sharing import Capture, Options, pool_for
 from tracer.settings import config
 from tracer.space.space import Space
 
+_log = logging.getLogger("tracer")
 _recompile_log = logging.getLogger("tracer.recompiles")
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
@@ -213,7 +214,7 @@ class Cache:
         failure = first_failure(segment.entries[0].capture.facts, values) if segment.entries else None
         cause = Unsupported(
             f"{self.name} has been captured {limit} times, and its guard still fails: {failure}",
-            "Pass what changes as a tensor, or raise tracer.config.max_recompiles.",
+            "Keep that the same between calls, or raise tracer.config.max_recompiles.",
         )
         if self._options.fullgraph:
             cause.stack = segment.position.stack or definition_of(self.function)
@@ -231,7 +232,7 @@ class Cache:
                 program = capture(request)
                 if program.graph is not None:
                     program.graph.parameter_names = parameter_names(self.function)
-                executable = program.graph and backend.compile(program.graph)
+                executable = backend.compile(program.graph) if program.graph else None
             made = _ready(program, executable)
             if segment.position is START and backend.uses_cuda_graphs:
                 made = made._replace(run=functools.partial(in_new_step, made.run))
@@ -246,7 +247,13 @@ class Cache:
             raise InternalError(f"a bug in polytrace was hit while compiling {self.name}: {bug!r}") from bug
         if listening.listeners:
             seconds = time.perf_counter() - started
-            listening.announce_capture(self.function, segment.position.stack, program, executable, reason, seconds)
+            listening.announce_capture(
+                self.function, self.name, segment.position.stack, program, executable, reason, seconds
+            )
+        if program.pause is not None:
+            _log.info("%s breaks: %s", self.name, program.pause.cause)
+        elif program.error is not None:
+            _log.info("%s runs as plain Python, since %s is raised", self.name, program.error)
         if program.refusal is not None and not isinstance(program.refusal, NotYet) and not listening.listeners:
             self.warn(segment, program.refusal, "The rest of the call runs as plain Python.")
         return made

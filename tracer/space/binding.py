@@ -51,7 +51,7 @@ def _default(heap: Heap, function: Obj, offset: int, name: str) -> Value:
     if defaults is None:
         return MISSING
     if offset >= 0:
-        return heap.get_key(defaults, name)
+        return heap.get_key(heap.as_object(defaults), name)
     defaults = heap.contents(defaults)
     return defaults[offset] if -offset <= len(defaults) else MISSING
 

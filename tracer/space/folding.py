@@ -53,16 +53,16 @@ class Folder:
 
     def to_real(self, value: Value) -> Any:
         value = self.heap.force(value)
-        kind = type(value)
+        kind: type = type(value)
         if kind in kinds.ATOMS or kind is frozenset:
             return value
-        if kind is tuple:
+        if type(value) is tuple:
             return self.remember(tuple([self.to_real(item) for item in value]), value)
-        if kind is slice:
-            return slice(*map(self.to_real, (value.start, value.stop, value.step)))
+        if type(value) is slice:
+            return slice(*[self.to_real(part) for part in (value.start, value.stop, value.step)])
         if kind in (Sym, Deferred) and self._fixes_numbers:
             return self.heap.concrete(value)
-        if kind is Obj and value not in self._open:
+        if type(value) is Obj and value not in self._open:
             self._open.add(value)
             real = self._copy(value)
             self._open.remove(value)
@@ -97,8 +97,9 @@ class Folder:
 
     def from_real(self, real: Any) -> Value:
         kind, heap = type(real), self.heap
+        value: Value = real
         if kind in kinds.ATOMS:
-            return real
+            return value
         if id(real) in self._values:
             return self._values[id(real)][1]
         if kind is tuple:
@@ -108,7 +109,7 @@ class Folder:
         elif kind is dict or kind is collections.OrderedDict:
             value = heap.new(kind, kind({heap.key(self.from_real(k)): self.from_real(v) for k, v in real.items()}))
         elif kind is collections.defaultdict:
-            value = self.from_real(dict(real))
+            value = heap.as_object(self.from_real(dict(real)))
             value.cls, value.members = kind, {"default_factory": heap.pinned(real.default_factory)}
         elif kind is collections.deque:
             value = heap.new(kind, kind(map(self.from_real, real), real.maxlen), maxlen=real.maxlen)
@@ -117,11 +118,11 @@ class Folder:
         elif kind in FROM_REAL:
             value = FROM_REAL[kind](self, real)
         elif kind is slice:
-            return real
+            return value
         elif kind in (re.Match, types.BuiltinFunctionType) or kinds.is_pinned(kind):
             return heap.pinned(real)
         elif kinds.is_foreign_scalar(kind):
-            return real
+            return value
         else:
             raise NotStatic
         self.remember(real, value)

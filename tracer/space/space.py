@@ -28,6 +28,7 @@ from tracer.space.usage import PolyfillUsage
 from tracer.space.variables import Variables
 
 _State = TypeVar("_State", bound="RuleState")
+_LONGEST_CHAIN = 100  # of contexts
 _Result = TypeVar("_Result")
 
 
@@ -75,7 +76,7 @@ class Space(Heap):
     def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Outcome:
         while (found := self._handlers.get(id(function))) is None:
             if type(function) is Bound:
-                function, args = function.function, (function.owner, *args)
+                args, function = (function.owner, *args), function.function
             elif type(function) is Input:
                 function = self.force(function)
             else:
@@ -111,6 +112,8 @@ class Space(Heap):
     def call_special(self, owner: Value, name: str, *args: Value, kwargs: dict[str, Value] = NO_KEYWORDS) -> Outcome:
         """Call a method of the class of `owner`, as an operator does. MISSING if it has none."""
         found = self.classes.lookup(self.type_of(owner), name)
+        if found is None and name not in ("__hash__", "__iter__", "__reversed__"):
+            raise Unsupported(f"`{name}` of a {self.type_name(owner)} is None")
         if found is MISSING or found is None:
             return MISSING
         return self.call_unbound(found, owner, args, kwargs)
@@ -207,13 +210,22 @@ class Space(Heap):
             if error.source is None and "__context__" not in (error.members or ()):
                 self.store_member(error, "__context__", self.outer_exception())
         elif error is not context:
-            if context.members and context.members.get("__context__") is error:
-                self.store_member(context, "__context__", None)  # CPython leaves no cycle
+            link: Value = context
+            for _ in range(_LONGEST_CHAIN):  # CPython leaves no cycle
+                if not isinstance(link, Obj) or not link.members:
+                    break
+                holder, link = link, link.members.get("__context__")
+                if link is error:
+                    self.store_member(holder, "__context__", link := None)
             self.store_member(error, "__context__", context)
 
     def add_to_traceback(self, frame: Frame, error: Value) -> None:
         """The `data` of a new traceback is a frame, its position, and the traceback below."""
         error = self.as_object(error)
+        if frame.routine.code.co_name == "__getattr__" and error.cls is AttributeError and len(frame.slots) > 1:
+            given = {"obj": frame.slots[0], "name": frame.slots[1]}  # as `getattr` fills them in
+            if error.source is None and UNBOUND not in given.values():
+                error.members = given | (error.members or {})
         below = self.member(error, "__traceback__")
         if type(below) is not Obj or below.source is not None or below.data[0] is not frame:
             entry = self.new(types.TracebackType, (frame, frame.pc, None if below is MISSING else below))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import FunctionType
 
+from tracer.errors import Unsupported
 from tracer.heap.heap import Heap
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering.routine import UNBOUND
@@ -28,6 +29,8 @@ class Variables:
     def _namespaces_of(self, scope: Scope) -> tuple[Obj, Obj]:
         key, read = id(scope.globals), self._heap.module_namespace
         if key not in self._namespaces:
+            if type(scope.globals) is not dict or type(scope.builtins) is not dict:
+                raise Unsupported("a function's globals are an instance of a subclass of dict")
             self._namespaces[key] = (read(scope.globals), read(scope.builtins))
         return self._namespaces[key]
 

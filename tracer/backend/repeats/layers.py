@@ -64,10 +64,11 @@ def _spans(units: list[Unit]) -> Iterator[Span]:
     open_calls: dict[Activation, _Call] = {}  # from the outermost
     for unit in units:
         op = unit.ops[0]
-        entered, activation, pc = [], op.activation, op.pc
+        activation: Activation | None = op.activation
+        entered, pc = [], op.pc
         while activation is not None and activation not in open_calls:
             entered.append((activation, pc))
-            activation, pc = activation.caller, activation.call_pc  # type: ignore[assignment]
+            pc, activation = activation.call_pc, activation.caller
         while open_calls and next(reversed(open_calls)) is not activation:
             yield from open_calls.popitem()[1].close(unit.index)
         if activation is not None:

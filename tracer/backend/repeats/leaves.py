@@ -53,7 +53,8 @@ def _work_of_leaves(units: Units) -> tuple[list[list[Unit]], list[Unit]]:
         return unit
 
     for unit in units.list:
-        gathered[unit] = min(_MANY, sum([gathered.get(units.maker.get(n), 1) for n in unit.reads]))  # type: ignore[arg-type]
+        counts = [gathered[units.maker[node]] if node in units.maker else 1 for node in unit.reads]
+        gathered[unit] = min(_MANY, sum(counts))
         if unit.is_barrier or (gathered[unit] == _MANY and any(readers[node] >= _MANY for node in unit.nodes)):
             owners.clear()
         elif len(unit.reads) >= _MANY:

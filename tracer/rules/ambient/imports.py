@@ -32,7 +32,7 @@ def _can_be_found(name: str) -> bool:
 
 
 @rule(steps.import_module)
-def _import(space: Space, level: int, names: Value, name: str, scope: steps.Scope) -> Value:
+def _import(space: Space, level: int, names: tuple[str, ...] | None, name: str, scope: steps.Scope) -> Value:
     importer = space.force(space.load_global(scope, "__import__"))
     if importer is not builtins.__import__ or isinstance(importer, Obj):
         raise Unsupported("`__import__` has been replaced")

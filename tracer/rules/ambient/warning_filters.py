@@ -21,7 +21,7 @@ def _warnings_rule(*names: str) -> Callable[[Rule], Rule]:
 
 @_warnings_rule("catch_warnings.__enter__")
 def _catch_warnings(space: Space, function: Value, manager: Value) -> None:
-    attrs = space.contents(space.attrs(space.force(manager)))
+    attrs = space.contents(space.attrs(space.as_object(manager)))
     if not space.fullgraph or space.force(attrs["_record"]) or space.force(attrs["_filter"]):
         raise Unsupported("warnings are caught")
     space.state(Silencing).depth += 1

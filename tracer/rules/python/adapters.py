@@ -15,11 +15,11 @@ from tracer.lowering.routine import DONE
 from tracer.machine.frame import Frame
 from tracer.rules.defining import indivisible, intrinsic, rule
 from tracer.rules.python.cursors import is_plain, take_from_each, uneven
-from tracer.space.rulebook import DECLINED, RECIPES
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 
-def _make_adapter(space: Space, cls: type, before: tuple[Value, ...], iterables: Any, after: Any = ()) -> Value:
+def _make_adapter(space: Space, cls: type, before: tuple[Value, ...], iterables: Any, after: Any = ()) -> Outcome:
     forced = [space.force(each) for each in iterables]
     makers = [space.classes.lookup(space.type_of(each), "__iter__") for each in forced]
     if any(type(maker) is not types.WrapperDescriptorType for maker in makers):
@@ -41,24 +41,24 @@ def _adapter(space: Space, cls: type, *parts: Value) -> Value:
 
 
 @rule(zip)
-def _zip(space: Space, *iterables: Value, strict: Value = False) -> Value:
+def _zip(space: Space, *iterables: Value, strict: Value = False) -> Outcome:
     return _make_adapter(space, zip, (bool(space.concrete(strict)),), iterables)
 
 
 @rule(map)
-def _map(space: Space, function: Value, first: Value, *rest: Value, **strict: Value) -> Value:
+def _map(space: Space, function: Value, first: Value, *rest: Value, **strict: Value) -> Outcome:
     if strict:
         space.native(map, len, (), **strict)
     return _make_adapter(space, map, (function, any(map(space.concrete, strict.values()))), (first, *rest))
 
 
 @rule(filter)
-def _filter(space: Space, function: Value, iterable: Value) -> Value:
+def _filter(space: Space, function: Value, iterable: Value) -> Outcome:
     return _make_adapter(space, filter, (function,), (iterable,))
 
 
 @rule(enumerate)
-def _enumerate(space: Space, iterable: Value, start: Value = 0) -> Value:
+def _enumerate(space: Space, iterable: Value, start: Value = 0) -> Outcome:
     if space.type_of(start) is not int:
         return DECLINED
     return _make_adapter(space, enumerate, (), (iterable,), (space.concrete(start),))
@@ -76,7 +76,7 @@ def _parts(space: Space, adapter: Obj) -> tuple[Value, ...]:
     return adapter.data  # type: ignore[no-any-return]
 
 
-def next_adapted(space: Space, adapter: Obj) -> Value:
+def next_adapted(space: Space, adapter: Obj) -> Outcome:
     """A frame that returns the next item or DONE, or that result."""
     parts = _parts(space, adapter)
     if adapter.cls is zip:
@@ -87,7 +87,7 @@ def next_adapted(space: Space, adapter: Obj) -> Value:
         return space.call(_next_numbered, (adapter, parts[0]))
     function, strict, *iterators = parts
     if all(is_plain(space, each) for each in iterators):
-        items = take_from_each(space, map, strict, tuple(iterators))
+        items = take_from_each(space, map, bool(strict), tuple(iterators))
         return DONE if items is DONE else space.call(_apply, (function, items))
     return space.then(space.call(_next_zipped, (map, strict, tuple(iterators))), _apply, function)
 
@@ -128,7 +128,7 @@ def _take_number(space: Space, adapter: Obj) -> Value:
     space.journal.check_barrier(adapter)
     iterator, count = adapter.data
     adapter.data = (iterator, count + 1)
-    return count
+    return int(count)
 
 
 def _apply(function: Callable[..., Any], items: Any) -> Any:

@@ -8,17 +8,18 @@ from typing import Any
 
 import torch
 
+from polyfills.registry import original_of
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.classes import OrdinaryAttribute
-from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value
+from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value, is_class
 from tracer.lowering import steps
 from tracer.lowering.routine import ABSENT
 from tracer.machine.frame import Frame
 from tracer.rules.defining import family, intrinsic, rule
 from tracer.rules.python.descriptors import Pending, bind_c_descriptor, bind_descriptor, is_data_descriptor
 from tracer.space import rulebook
-from tracer.space.rulebook import Rule
+from tracer.space.rulebook import Outcome, Rule
 from tracer.space.space import Space
 
 # The C types of these modules look attributes up in the usual way, except those in _FINDERS.
@@ -28,10 +29,10 @@ _ORDINARY_MODULES = frozenset(
 _METHODS = frozenset({types.FunctionType, *kinds.METHOD_DESCRIPTORS})
 
 
-Finder = Callable[[Space, Value, type, str], Value]
+Finder = Callable[[Space, Any, type, str], "Value | Pending"]  # each takes owners of its own kind
 
 
-def _find_on_instance(space: Space, owner: Value, cls: type, name: str) -> Value:
+def _find_on_instance(space: Space, owner: Value, cls: type, name: str) -> Value | Pending:
     attribute = space.classes.lookup(cls, name)
     if attribute is not MISSING and is_data_descriptor(space, attribute):
         return bind_descriptor(space, attribute, owner, cls)
@@ -53,7 +54,7 @@ def _own_attribute(space: Space, owner: Value, name: str) -> Value:
     return MISSING if attrs is None else space.get_key(attrs, name)
 
 
-def _find_on_class(space: Space, owner: type, metaclass: type, name: str) -> Value:
+def _find_on_class(space: Space, owner: type, metaclass: type, name: str) -> Value | Pending:
     inherited = space.classes.lookup(metaclass, name)
     if inherited is MISSING or not is_data_descriptor(space, inherited):
         own = space.classes.lookup(owner, name)
@@ -62,16 +63,16 @@ def _find_on_class(space: Space, owner: type, metaclass: type, name: str) -> Val
     return MISSING if inherited is MISSING else bind_descriptor(space, inherited, owner, metaclass)
 
 
-def _find_on_module(space: Space, owner: Value, cls: type, name: str) -> Value:
+def _find_on_module(space: Space, owner: Value, cls: type, name: str) -> Value | Pending:
     found = _find_on_instance(space, owner, cls, name)
     if found is MISSING and (hook := _own_attribute(space, owner, "__getattr__")) is not MISSING:
         return Pending(hook, (name,))
     return found
 
 
-def _find_through_super(space: Space, proxy: Obj, cls: type, name: str) -> Value:
+def _find_through_super(space: Space, proxy: Obj, cls: type, name: str) -> Value | Pending:
     start, instance, actual = (space.force(space.member(proxy, each)) for each in SUPER_FIELDS)
-    if name != "__class__" and actual is not None:
+    if name != "__class__" and is_class(actual):
         mro = space.classes.mro(actual)
         position = next(index for index, each in enumerate(mro) if each is start)
         found = space.classes.lookup_in(mro[position + 1 :], name)
@@ -80,11 +81,11 @@ def _find_through_super(space: Space, proxy: Obj, cls: type, name: str) -> Value
     return _find_on_instance(space, proxy, cls, name)
 
 
-def _find_on_method(space: Space, owner: Value, cls: type, name: str) -> Value:
+def _find_on_method(space: Space, owner: Value, cls: type, name: str) -> Value | Pending:
     found = _find_on_instance(space, owner, cls, name)
     if found is not MISSING:
         return found
-    function = owner.function if type(owner) is Bound else space.member(owner, "__func__")
+    function = owner.function if type(owner) is Bound else space.member(space.as_object(owner), "__func__")
     return Pending(getattr, (function, name))
 
 
@@ -124,7 +125,7 @@ def has_ordinary_attributes(cls: type) -> bool:
 
 
 def no_such_attribute(space: Space, owner: Value, name: str) -> Exception:
-    if issubclass(type(owner), type):
+    if is_class(owner):
         subject = f"type object {owner.__name__!r}"
     elif issubclass(type(owner), types.ModuleType):
         subject = f"module {vars(owner).get('__name__')!r}"
@@ -144,7 +145,7 @@ def attribute_name(space: Space, name: Value) -> str:
     return name
 
 
-def _settle(space: Space, found: Value, owner: Value, name: str) -> Value:
+def _settle(space: Space, found: Value | Pending, owner: Value, name: str) -> Outcome:
     if type(found) is Pending:
         return space.call(*found)
     if found is MISSING:
@@ -153,7 +154,7 @@ def _settle(space: Space, found: Value, owner: Value, name: str) -> Value:
 
 
 @rule(getattr)
-def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISSING) -> Value:
+def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISSING) -> Outcome:
     owner = space.force(owner)
     if type(name) is not str:
         name = attribute_name(space, name)
@@ -174,6 +175,8 @@ def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISS
 
     hook = space.classes.lookup(cls, "__getattribute__")
     finder = _finder_of(hook)
+    if finder is None and space.type_of(hook) not in _METHODS:
+        raise Unsupported(f"`__getattribute__` of a {cls.__name__} is a {space.type_name(hook)}")
     found = Pending(hook, (owner, name)) if finder is None else finder(space, owner, cls, name)
     if finder is _find_on_instance or finder is _find_on_module:
         attribute = space.classes.lookup(cls, name)
@@ -181,6 +184,8 @@ def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISS
             space.classes.ordinary_attributes[id(cls), name] = OrdinaryAttribute(attribute, MISSING)
     if found is not MISSING and type(found) is not Pending:
         return found
+    if found is MISSING and (original := original_of(cls)) is not None and hasattr(original, name):
+        raise Unsupported(f"`{name}` of a {space.type_name(owner)} that was made in the graph is used")
     fallback = space.classes.lookup(cls, "__getattr__")
     if fallback is not MISSING:
         if found is not MISSING:
@@ -216,7 +221,7 @@ def _or_default(default: Any, function: Any, args: tuple[Any, ...]) -> Any:
 
 
 @rule(hasattr)
-def _hasattr(space: Space, owner: Value, name: Value) -> Value:
+def _hasattr(space: Space, owner: Value, name: Value) -> Outcome:
     found = get_attribute(space, owner, name, ABSENT)
     return space.then(found, _is_bound) if isinstance(found, Frame) else found is not ABSENT
 
@@ -226,15 +231,15 @@ def _is_bound(found: object) -> bool:
 
 
 @rule(steps.special_method)
-def _special_method(space: Space, owner: Value, name: str) -> Value:
-    owner, name = space.force(owner), space.force(name)
+def _special_method(space: Space, owner: Value, name: Value) -> Outcome:
+    owner, name = space.force(owner), attribute_name(space, name)
     cls = space.type_of(owner)
     found = space.classes.lookup(cls, name)
     return ABSENT if found is MISSING else _settle(space, bind_descriptor(space, found, owner, cls), owner, name)
 
 
 @rule(vars)
-def _vars(space: Space, owner: Value) -> Value:
+def _vars(space: Space, owner: Value) -> Outcome:
     return space.call(_instance_dict, (owner,))
 
 
@@ -252,17 +257,17 @@ def _reading_slots(real: Any) -> Rule | None:
     name, cls = real.__name__, real.__objclass__
     if name == "__getattribute__" and (finder := _finder_of(real)) is not None:
 
-        def look_up(space: Space, owner: Value, name: Value) -> Value:
+        def look_up(space: Space, owner: Value, name: Value) -> Outcome:
             owner, name = space.force(owner), attribute_name(space, name)
             return _settle(space, finder(space, owner, space.type_of(owner), name), owner, name)
 
         return look_up
     if name == "__get__":
 
-        def get(space: Space, attribute: Value, owner: Value, of: Value = None) -> Value:
+        def get(space: Space, attribute: Value, owner: Value, of: Value = None) -> Outcome:
             attribute, owner = space.force(attribute), space.force(owner)
-            of = space.force(of) or space.type_of(owner)
-            found = bind_c_descriptor(space, cls, attribute, MISSING if owner is None else owner, of)
+            through = space.concrete(of) or space.type_of(owner)
+            found = bind_c_descriptor(space, cls, attribute, MISSING if owner is None else owner, through)
             return _settle(space, found, owner, getattr(attribute, "__name__", ""))
 
         return get

@@ -5,18 +5,21 @@ from __future__ import annotations
 import _abc  # type: ignore[import-not-found]
 import abc
 import operator
+import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
+from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.facts.inputs import Input
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Bound, Identity, Obj, Reading, Sym, TensorValue, Value
+from tracer.heap.values import MISSING, Bound, Identity, Obj, Reading, Sym, TensorValue, Value, is_class
 from tracer.lowering import steps
 from tracer.lowering.routine import Marker
 from tracer.machine.frame import Frame
 from tracer.rules.defining import method, rule
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import RuleState, Space
 
 
@@ -49,7 +52,7 @@ def is_same(space: Space, left: Value, right: Value) -> bool:
         return space.gate.is_same(*(_as_input(space, each) for each in (left, right)))
     if Sym in (type(left), type(right)) and space.type_of(left) is int and space.frames[-1].scope.is_ours:
         # Polyfills only ask this of ints as a shortcut to `==`, which need not fix their values.
-        return bool(space.concrete(space.call(operator.eq, (left, right))))
+        return bool(space.result_of(operator.eq, left, right))
     left, right = space.concrete(left), space.concrete(right)
     if left is right:
         return True
@@ -91,7 +94,7 @@ class _Identities(RuleState):
         self.taken: dict[tuple[object, int], Identity] = {}
 
 
-def identity(space: Space, function: Any, value: Value) -> Value:
+def identity(space: Space, function: Callable[[object], int], value: Value) -> Value:
     value = space.concrete(value)
     if kinds.is_pinned(type(value)) or type(value) is types.BuiltinFunctionType:
         return function(value)
@@ -118,7 +121,7 @@ def is_subclass(space: Space, cls: type, base: type) -> bool:
     return type.__subclasscheck__(base, cls)
 
 
-def _check(space: Space, function: Any, hook: str, subject: Value, classes: Value) -> Value:
+def _check(space: Space, function: Any, hook: str, subject: Value, classes: Value) -> Outcome:
     """`isinstance` or `issubclass`, by way of the metaclass's `hook`."""
     classes = space.force(classes)
     if type(classes) is types.UnionType:
@@ -148,11 +151,12 @@ rule(issubclass)(lambda space, cls, classes: _check(space, issubclass, "__subcla
 
 
 @method(type, "__instancecheck__")
-def _instance_check(space: Space, cls: type, value: Value) -> Value:
+def _instance_check(space: Space, cls: type, value: Value) -> Outcome:
     if is_subclass(space, space.visible_type(value), cls):
         return True
     actual = space.type_of(value)
-    if space.classes.lookup(actual, "__class__") is vars(object)["__class__"]:
+    is_honest = type(space.classes.lookup(actual, "__getattribute__")) is types.WrapperDescriptorType
+    if is_honest and space.classes.lookup(actual, "__class__") is vars(object)["__class__"]:
         return False
     return space.call(_claims_class, (cls, value))
 
@@ -165,7 +169,9 @@ def _claims_class(cls: type, value: object) -> bool:
 @method(type, "__subclasscheck__")
 def _subclass_check(space: Space, cls: type, subclass: Value) -> bool:
     subclass = space.force(subclass)
-    if not issubclass(type(subclass), type):
+    if not is_class(subclass):
+        if space.classes.lookup(space.type_of(subclass), "__bases__") is not MISSING:
+            raise Unsupported("`issubclass` is given something that poses as a class")
         raise space.error(TypeError, "issubclass() arg 1 must be a class")
     return is_subclass(space, subclass, cls)
 
@@ -177,11 +183,15 @@ def _abstract_subclass_check(space: Space, cls: Value, subclass: Value) -> bool:
         raise space.error(TypeError, "issubclass() arg 1 must be a class")
     if is_subclass(space, subclass, cls) and "__subclasshook__" not in vars(cls):
         return True
+    written = [each.owner for each in space.journal.written]
+    has_users_hook = "__subclasshook__" in vars(cls) and cls.__module__.partition(".")[0] not in sys.stdlib_module_names
+    if any(each in written for each in subclass.__mro__) or (has_users_hook and written):
+        raise Unsupported("an abstract class is asked about one that has just been changed")
     return bool(space.native(space.gate.probe, _abc._abc_subclasscheck, cls, subclass))
 
 
 @rule(_abc._abc_instancecheck, abc.ABCMeta.__instancecheck__)
-def _abstract_instance_check(space: Space, cls: Value, value: Value) -> Value:
+def _abstract_instance_check(space: Space, cls: Value, value: Value) -> Outcome:
     if space.classes.lookup(space.type_of(value), "__class__") is not vars(object)["__class__"]:
         raise Unsupported("an abstract class is asked about an object that overrides `__class__`")
     return space.call_special(cls, "__subclasscheck__", space.visible_type(value))
@@ -190,7 +200,7 @@ def _abstract_instance_check(space: Space, cls: Value, value: Value) -> Value:
 @rule(steps.exception_matches)
 def _exception_matches(space: Space, error: Value, classes: Value) -> Value:
     cls = space.force(classes)
-    if issubclass(type(cls), type) and issubclass(cls, BaseException):
+    if is_class(cls) and issubclass(cls, BaseException):
         return is_subclass(space, space.type_of(error), cls)
     return DECLINED
 
@@ -206,18 +216,20 @@ def _subclasses(space: Space, cls: type) -> Value:
 
 
 @rule(dir)
-def _dir(space: Space, value: Value) -> Value:
+def _dir(space: Space, value: Value) -> Outcome:
     return space.then(space.call_special(value, "__dir__"), sorted)
 
 
 @rule(object.__dir__, type.__dir__, types.ModuleType.__dir__)
-def _default_dir(space: Space, value: Value) -> Value:
+def _default_dir(space: Space, value: Value) -> Outcome:
     return space.call(_attribute_names, (value,))
 
 
 def _attribute_names(value: Any) -> list[str]:
     if isinstance(value, types.ModuleType):
         return list(vars(value)["__dir__"]() if "__dir__" in vars(value) else vars(value))
+    if getattr(value, "__class__", None) is not type(value):
+        untraceable("`dir` is given an object that overrides `__class__`")
     names = {} if isinstance(value, type) else dict.fromkeys(getattr(value, "__dict__", ()))
     for cls in (value if isinstance(value, type) else type(value)).__mro__:
         names.update(dict.fromkeys(vars(cls)))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 import types
 from typing import Any
 
+from tracer.errors import Unsupported
 from tracer.facts.inputs import UNREAD, Input
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Identity, Obj, Reading, TensorValue, Value
@@ -14,11 +16,11 @@ from tracer.machine.frame import Frame
 from tracer.rules.defining import method, rule
 from tracer.rules.python import numbers
 from tracer.rules.python.classes import identity_as_int
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
 
-def checked(space: Space, result: Value, cls: type, complaint: str) -> Value:
+def checked(space: Space, result: Outcome, cls: type, complaint: str) -> Outcome:
     if not isinstance(result, Frame) and space.type_of(result) is cls:
         return result
     return space.then(result, _check, cls, complaint)
@@ -31,7 +33,7 @@ def _check(cls: Any, complaint: str, result: Any) -> Any:
 
 
 @rule(bool)
-def truth(space: Space, value: Value = False) -> Value:
+def truth(space: Space, value: Value = False) -> Outcome:
     if type(value) is Input and value.value is UNREAD and space.is_unread_and_empty(value):
         return False
     value = space.force(value)
@@ -40,18 +42,19 @@ def truth(space: Space, value: Value = False) -> Value:
         return bool(value)
     if kind in numbers.VARIABLES:
         return numbers.compute(space, bool, (value,))
-    if kind is Obj and value.cls in kinds.CONTAINERS:
+    if type(value) is Obj and value.cls in kinds.CONTAINERS:
         return space.is_filled(value)
     result = space.call_special(value, "__bool__")
     if result is not MISSING:
-        return space.force(checked(space, result, bool, "__bool__ should return bool, returned {}"))
+        result = checked(space, result, bool, "__bool__ should return bool, returned {}")
+        return result if isinstance(result, Frame) else space.force(result)
     if space.classes.lookup(space.type_of(value), "__len__") is MISSING:
         return True
     return space.then(_len(space, value), bool)
 
 
 @rule(operator.not_)
-def _not(space: Space, value: Value) -> Value:
+def _not(space: Space, value: Value) -> Outcome:
     result = truth(space, value)
     if type(result) is Reading:
         return numbers.compute(space, operator.not_, (result,))
@@ -59,14 +62,18 @@ def _not(space: Space, value: Value) -> Value:
 
 
 @rule(len)
-def _len(space: Space, value: Value) -> Value:
+def _len(space: Space, value: Value) -> Outcome:
     value = space.force(value)
     if type(value) is tuple or type(value) is str:
         return len(value)
     result = space.call_special(value, "__len__")
     if result is MISSING:
         raise space.type_error("object of type '{}' has no len()", value)
-    is_checked = (type(result) is int and result >= 0) or type(value) is TensorValue or space.type_of(value) is list
+    is_checked = (
+        (type(result) is int and 0 <= result <= sys.maxsize)
+        or type(value) is TensorValue
+        or space.type_of(value) is list
+    )
     return result if is_checked else space.then(result, _as_length)
 
 
@@ -74,20 +81,25 @@ def _as_length(result: Any) -> int:
     length = operator.index(result)
     if length < 0:
         raise ValueError("__len__() should return >= 0")
+    if length > sys.maxsize:
+        raise OverflowError("cannot fit 'int' into an index-sized integer")
     return length
 
 
 def _number_conversion(function: Any, cls: type, methods: str, complaint: str) -> None:
     @rule(function)
-    def convert(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+    def convert(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
         if len(args) == 1 and not kwargs and type(args[0]) is not Reading and space.type_of(args[0]) is function:
             return args[0]
         value = space.force(args[0]) if args else None
         if type(value) in numbers.VARIABLES and len(args) == 1:
             is_unchanged = (value.cls if type(value) is Reading else space.type_of(value)) is cls
             return value if is_unchanged else numbers.compute(space, function, (value,))
-        if (folded := space.fold(function, args, kwargs)) is not DECLINED or len(args) != 1:
+        if (folded := space.fold(function, args, kwargs)) is not DECLINED or len(args) != 1 or kwargs:
             return folded
+        given = space.type_of(value)
+        if function is operator.index and type(value) is Obj and issubclass(given, int):
+            return space.call(int.__index__, (value,))
         for name in methods.split():
             result = space.call_special(value, name)
             if result is not MISSING:
@@ -98,6 +110,9 @@ def _number_conversion(function: Any, cls: type, methods: str, complaint: str) -
                 return space.then(checked(space, result, expected, wrong), cls)
         if issubclass(space.type_of(value), str):
             return space.call(function, (space.contents(value),))
+        is_ordinary = kinds.native_base(given) in (object, type(None), *kinds.CONTAINERS)
+        if not is_ordinary or space.classes.lookup(given, "__trunc__") is not MISSING:
+            raise Unsupported(f"`{function.__name__}` is given a {given.__name__}")
         raise space.type_error(complaint, value)
 
 
@@ -113,7 +128,7 @@ _number_conversion(math.trunc, int, "__trunc__", "type {} doesn't define __trunc
 
 
 @rule(hash)
-def _hash(space: Space, value: Value) -> Value:
+def _hash(space: Space, value: Value) -> Outcome:
     value = space.concrete(value)
     if type(value) in kinds.ATOMS or type(value) is types.BuiltinFunctionType:
         return space.native(hash, value)
@@ -146,7 +161,7 @@ class _Hashed:
 
 
 @method(tuple, "__hash__")
-def _hash_tuple(space: Space, items: Value) -> Value:
+def _hash_tuple(space: Space, items: Value) -> Outcome:
     items = space.contents(items)
     folded = space.fold(hash, (items,), {})
     return space.call(_hash_items, (items,)) if folded is DECLINED else folded

@@ -14,9 +14,10 @@ import torch
 
 from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap.values import MISSING, Obj, Value
+from tracer.machine.frame import Frame
 from tracer.rules.defining import indivisible, intrinsic, method, rule
 from tracer.rules.python.instances import allocate
-from tracer.space.rulebook import DECLINED, RECIPES
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 _PROPERTY_PARTS = ("fget", "fset", "fdel")
@@ -25,15 +26,15 @@ _KEPT_REAL = ("__slots__", "__module__", "__qualname__", "__doc__")
 
 
 @rule(builtins.__build_class__)
-def _build_class(space: Space, body: Value, name: Value, /, *bases: Value, **keywords: Value) -> Value:
-    bases = tuple(map(space.force, bases))
+def _build_class(space: Space, body: Value, name: Value, /, *bases: Value, **keywords: Value) -> Outcome:
+    classes = tuple(map(space.concrete, bases))
     default_hook = vars(object)["__init_subclass__"]
     if keywords or any(
         type(base) not in _METACLASSES or space.classes.lookup(base, "__init_subclass__") is not default_hook
-        for base in bases
+        for base in classes
     ):
         raise Unsupported("a class with a metaclass or hooks is created", "Define it outside the compiled function.")
-    return space.call(_define, (body, name, bases, space.step))
+    return space.call(_define, (body, name, classes, space.step))
 
 
 @indivisible
@@ -44,20 +45,24 @@ def _define(body: Any, name: str, bases: tuple[type, ...], step: int) -> Any:
 
 
 @intrinsic
-def _run_body(space: Space, body: Value, namespace: Obj) -> Value:
+def _run_body(space: Space, body: Value, namespace: Obj) -> Outcome:
     frame = space.call(body, ())
+    assert isinstance(frame, Frame)
     frame.slots.append(namespace)
     return frame
 
 
-def _placeholder() -> None:
+def _placeholder(*args: object, **kwargs: object) -> None:
     """Stands in a hollow class for each attribute, for C code that asks whether it exists."""
+    raise Unsupported("C code calls a method of a class that was made in the graph")
 
 
 @intrinsic
 def _create(space: Space, name: Value, bases: tuple[type, ...], namespace: Obj, step: int) -> Value:
     values = dict(namespace.data)
     cell = values.pop("__classcell__", None)
+    if cell is not None and space.type_of(cell) is not types.CellType:
+        raise BreakEarlier(step, Unsupported("`__classcell__` is not a cell"))
     if "__classdictcell__" in values:
         space.store_member(values.pop("__classdictcell__"), "cell_contents", namespace)
     hollow = {key: space.real_object(values.pop(key)) for key in _KEPT_REAL if key in values}
@@ -80,7 +85,15 @@ _IMPLICIT = {"__new__": staticmethod, "__init_subclass__": classmethod, "__class
 
 
 def _wrapper_rule(cls: type) -> None:
-    rule(cls)(lambda space, function: space.new(cls, None, __func__=function, __wrapped__=function))
+    @rule(cls)
+    def wrap(space: Space, function: Value) -> Value:
+        if space.type_of(function) is not types.FunctionType:
+            return DECLINED
+        made = space.new(cls, None, __func__=function, __wrapped__=function)
+        names = ("__module__", "__name__", "__qualname__", "__doc__")
+        space.contents(space.attrs(made)).update({name: space.result_of(getattr, function, name) for name in names})
+        return made
+
     RECIPES[cls] = lambda _, made: (cls, made.members["__func__"])
 
 
@@ -111,7 +124,7 @@ def _make_property(cls: Any, *parts: Any) -> Any:
 
 def _replacer(name: str, part: str) -> None:
     @method(property, name)
-    def replace(space: Space, original: Obj, function: Value) -> Value:
+    def replace(space: Space, original: Obj, function: Value) -> Outcome:
         parts = {each: space.member(original, each) for each in _PROPERTY_PARTS}
         return space.call(space.type_of(original), (), parts | {part: function})
 
@@ -119,4 +132,9 @@ def _replacer(name: str, part: str) -> None:
 for _name, _part in zip(("getter", "setter", "deleter"), _PROPERTY_PARTS, strict=True):
     _replacer(_name, _part)
 
-RECIPES[property] = lambda _, made: (_make_property, made.cls, *made.members.values(), made.data)
+RECIPES[property] = lambda _, made: (
+    _make_property,
+    made.cls,
+    *map((made.members or {}).get, _PROPERTY_PARTS),
+    made.data,
+)

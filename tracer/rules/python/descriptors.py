@@ -9,7 +9,9 @@ import torch
 
 from tracer.errors import Unsupported
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value
+from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value, is_class
+from tracer.machine.frame import Frame
+from tracer.rules.defining import check_owner, intrinsic
 from tracer.space import rulebook
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED
@@ -25,6 +27,12 @@ class Pending(NamedTuple):
     args: tuple[Value, ...]
 
 
+@intrinsic
+def _resume(space: Space, held: Obj) -> Frame:
+    frame: Frame = held.data
+    return frame
+
+
 def is_data_descriptor(space: Space, attribute: Value) -> bool:
     kind = space.type_of(attribute)
     if kind is types.FunctionType or kind is types.MethodDescriptorType:
@@ -36,7 +44,7 @@ def is_data_descriptor(space: Space, attribute: Value) -> bool:
     )
 
 
-def bind_descriptor(space: Space, attribute: Value, owner: Value, cls: type) -> Value:
+def bind_descriptor(space: Space, attribute: Value, owner: Value, cls: type) -> Value | Pending:
     """A class attribute as it is seen through `owner`, which is MISSING for the class itself."""
     kind = space.type_of(attribute)
     if kind is types.FunctionType or kind in kinds.METHOD_DESCRIPTORS:
@@ -49,54 +57,63 @@ def bind_descriptor(space: Space, attribute: Value, owner: Value, cls: type) -> 
     return Pending(getter, (attribute, None if owner is MISSING else owner, cls))
 
 
-def bind_c_descriptor(space: Space, kind: type, attribute: Value, owner: Value, cls: type) -> Value:
+def bind_c_descriptor(space: Space, kind: type, attribute: Value, owner: Value, cls: type) -> Value | Pending:
     if kind is staticmethod:
-        return space.member(attribute, "__func__")
+        return space.member(space.as_object(attribute), "__func__")
     if kind is types.ClassMethodDescriptorType:
         return Bound(attribute, cls)
     if kind is classmethod:
-        function = space.member(attribute, "__func__")
-        if issubclass(space.type_of(function), property):
-            raise Unsupported("a classmethod wraps a property")
+        function = space.member(space.as_object(attribute), "__func__")
+        if issubclass(wrapped := space.type_of(function), property) or isinstance(
+            space.classes.lookup(wrapped, "__get__"), Obj
+        ):
+            raise Unsupported("a classmethod wraps another descriptor")
         return Bound(function, cls)
     if owner is MISSING or kind is types.MethodType or kind.__name__ == "partial":
         return attribute
     if kind in kinds.FIELD_DESCRIPTORS:
+        check_owner(space, space.concrete(attribute).__objclass__, owner)
         return _read_field(space, attribute, owner)
     if kind is kinds.TupleGetter:
         return Pending(tuple.__getitem__, (owner, attribute.__reduce__()[1][0]))
     if kind is property:
-        getter = space.member(attribute, "fget")
+        getter = space.member(space.as_object(attribute), "fget")
         if space.type_of(getter) is types.NoneType:
             raise Unsupported("a property has no getter")
         return Pending(getter, (owner,))
     if kind is kinds.InstanceMethod:
-        return Bound(space.member(attribute, "__func__"), owner)
-    if kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS) or kind.__name__ == "_lru_cache_wrapper":
+        return Bound(space.member(space.as_object(attribute), "__func__"), owner)
+    if kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS) or kind.__name__ in (
+        "_lru_cache_wrapper",
+        "cython_function_or_method",
+    ):
         return Bound(attribute, owner)
     raise Unsupported(f"a descriptor of the C type {kind.__qualname__} is read")
 
 
-def _read_field(space: Space, descriptor: Any, owner: Value) -> Value:
+def _read_field(space: Space, descriptor: Any, owner: Value) -> Value | Pending:
     getter = rulebook.GETTERS.get(id(descriptor))
-    if getter is not None and (found := getter(space, owner)) is not DECLINED:
-        return found
+    if getter is not None and (got := getter(space, owner)) is not DECLINED:
+        return Pending(_resume, (space.new(Frame, got),)) if isinstance(got, Frame) else got
     name = descriptor.__name__
     if name == "__class__":
         return space.visible_type(owner)
     if name == "__dict__":
-        if issubclass(type(owner), type):
+        if is_class(owner):
             return space.new(types.MappingProxyType, (space.classes.namespace(owner),))
         return space.attrs(space.as_object(owner))
     if type(owner) is Bound:
         parts = {"__self__": owner.owner, "__func__": owner.function}
         return parts[name] if name in parts else Pending(getattr, (owner.function, name))
     if type(owner) is slice:
-        return getattr(owner, name)
+        part: Value = getattr(owner, name)
+        return part
     if not isinstance(owner, Obj) and not kinds.is_pinned(type(owner)) and not callable(owner):
         return _read_constant_field(space, descriptor, space.concrete(owner))
     if name.startswith("__annotat"):
         space.classes.check_can_leave(owner)
+        if is_class(owner) and not kinds.is_immutable(owner) and not any("__annotat" in key for key in vars(owner)):
+            raise Unsupported("a class is asked for annotations that it lacks, which gives it some")
     owner = space.as_object(owner)
     if issubclass(owner.cls, torch.Tensor) and descriptor.__objclass__ is torch._C.TensorBase:
         raise Unsupported(f"`{name}` of a {owner.cls.__name__} is read")
@@ -120,7 +137,8 @@ def _read_constant_field(space: Space, descriptor: Any, real: Any) -> Value:
         return Folder(space).from_real(found)
     except NotStatic:
         if type(found) in (Obj, TensorValue) or space.source_of(found) is not None:
-            return found  # a prototype holds values
+            held: Value = found  # a prototype holds values
+            return held
         return space.pinned(found)
 
 

@@ -6,6 +6,7 @@ import sys
 import types
 from typing import Any
 
+from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
@@ -16,7 +17,7 @@ from tracer.rules.defining import family, method, rule, traced
 from tracer.rules.python.instances import allocate
 from tracer.space import rulebook
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED, Rule
+from tracer.space.rulebook import DECLINED, Outcome, Rule
 from tracer.space.space import Space
 
 _FIELDS = vars(BaseException)
@@ -27,14 +28,15 @@ def _new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
     made = allocate(space, cls, BaseException, args)
     if made.cls is OSError and len(args) == 2:
         made.cls = type(OSError(space.concrete(args[0]), ""))
-    if issubclass(made.cls, _INSPECT_ARGUMENTS) and len(args) > 1 + issubclass(made.cls, OSError):
-        raise Unsupported(f"a {made.cls.__name__} is made from several arguments")
+    needs_several = issubclass(made.cls, BaseExceptionGroup) or kinds.native_base(made.cls).__base__ is UnicodeError
+    if needs_several or (issubclass(made.cls, _INSPECT_ARGUMENTS) and len(args) > 1 + issubclass(made.cls, OSError)):
+        raise Unsupported(f"a {made.cls.__name__} is made, which takes its arguments apart")
     return made
 
 
 def _init(space: Space, error: Value, /, *args: Value, **kwargs: Value) -> Value:
-    error = space.force(error)
-    if error.source is not None:
+    error = space.as_object(error)
+    if error.source is not None or error.members:
         return DECLINED
     space.native(_blank(error.cls, ()).__init__, *args, **kwargs)
     error.data = args
@@ -48,8 +50,12 @@ def _blank(cls: type, args: tuple[Any, ...]) -> Any:
     return kinds.native_base(cls)(*args)
 
 
-def _describe(slot: Any, space: Space, error: Value) -> Value:
-    error = space.force(error)
+def _describe(slot: Any, space: Space, error: Value) -> Outcome:
+    error = space.as_object(error)
+    if kinds.native_base(error.cls).__base__ in (UnicodeError, BaseExceptionGroup) or (
+        error.source and issubclass(error.cls, _INSPECT_ARGUMENTS)
+    ):
+        return DECLINED  # its fields decide its text
     args = space.contents(error)
     if slot is BaseException.__str__ and len(args) == 1:
         return space.call(str, args)
@@ -114,6 +120,8 @@ method(BaseException, "add_note")(lambda space, error, note: space.call(_add_not
 
 
 def _add_note(error: BaseException, note: str) -> None:
+    if not isinstance(note, str) or not isinstance(getattr(error, "__notes__", []), list):
+        untraceable("a note is not a string, or the notes are not a list")
     if not hasattr(error, "__notes__"):
         error.__notes__ = []
     error.__notes__.append(note)

@@ -14,7 +14,7 @@ from tracer.lowering.routine import UNBOUND
 from tracer.rules.defining import method, rule
 from tracer.rules.python.classes import is_same
 from tracer.space import rulebook
-from tracer.space.rulebook import RECIPES
+from tracer.space.rulebook import RECIPES, Outcome
 from tracer.space.space import Space
 
 
@@ -25,7 +25,7 @@ def _make_cell(space: Space, contents: Value) -> Value:
 
 @rule(steps.store_cell)
 def _store_cell(space: Space, contents: Value, cell: Value) -> None:
-    space.store_member(space.force(cell), "cell_contents", MISSING if contents is UNBOUND else contents)
+    space.store_member(space.as_object(cell), "cell_contents", MISSING if contents is UNBOUND else contents)
 
 
 rule(steps.load_cell)(Space.load_cell)
@@ -34,7 +34,7 @@ rule(steps.globals_of)(lambda space, scope: space.variables.globals_of(space.for
 
 @rule(steps.make_function)
 def _make_function(space: Space, code: types.CodeType, scope: steps.Scope) -> Value:
-    code, scope = space.force(code), space.force(scope)
+    code, scope = space.concrete(code), space.concrete(scope)
     cells = tuple([_make_cell(space, UNBOUND) for _ in code.co_freevars]) or None
     return space.new(
         types.FunctionType, scope, __code__=code, __defaults__=None, __kwdefaults__=None,
@@ -44,11 +44,11 @@ def _make_function(space: Space, code: types.CodeType, scope: steps.Scope) -> Va
 
 @rule(steps.with_function_part)
 def _with_function_part(space: Space, part: Value, function: Value, name: str) -> Value:
-    function, name = space.force(function), space.force(name)
+    function, name = space.as_object(function), space.concrete(name)
     if function.source is not None:
         return rulebook.DECLINED
     if name == "__annotations__":
-        part = space.call(steps.make_dict, space.force(part))
+        part = space.result_of(steps.make_dict, *space.items(part))
     space.store_member(function, name, part)
     return function
 
@@ -56,7 +56,7 @@ def _with_function_part(space: Space, part: Value, function: Value, name: str) -
 def _function_prototype(space: Space, function: Obj, field: str) -> Any:
     if field == "__annotations__" and space.member(function, "__annotate__") not in (MISSING, None):
         raise Unsupported("the lazy annotations of a new function are read")
-    return steps.make_function(space.member(function, "__code__"), function.data)
+    return steps.make_function(space.concrete(space.member(function, "__code__")), function.data)
 
 
 RECIPES[types.FunctionType] = lambda space, made: (
@@ -92,12 +92,12 @@ def _make_method(space: Space, function: Value, owner: Value) -> Value:
     ),
     "__call__",
 )
-def _call(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _call(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     return space.call(function, args, kwargs)
 
 
 @method((staticmethod, kinds.InstanceMethod), "__call__")
-def _call_wrapped(space: Space, wrapper: Obj, /, *args: Value, **kwargs: Value) -> Value:
+def _call_wrapped(space: Space, wrapper: Obj, /, *args: Value, **kwargs: Value) -> Outcome:
     return space.call(space.member(wrapper, "__func__"), args, kwargs)
 
 

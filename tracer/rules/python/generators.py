@@ -14,7 +14,7 @@ from tracer.lowering import steps
 from tracer.machine.frame import GeneratorFrame, Resumer, State
 from tracer.machine.interpreter import Raised, finish_generator
 from tracer.rules.defining import indivisible, intrinsic, method, rule
-from tracer.space.rulebook import DECLINED, RECIPES
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 
@@ -22,7 +22,7 @@ class _Thrown:
     """Sent to a generator in a `yield from`, to have it throw an exception into its delegate."""
 
 
-def resume(space: Space, generator: Obj, sent: Value, resumer: Value) -> Value:
+def resume(space: Space, generator: Obj, sent: Value, resumer: Value) -> Outcome:
     frame: GeneratorFrame = generator.data
     if frame.state is State.RUNNING:
         raise space.error(ValueError, "generator already executing")
@@ -31,7 +31,8 @@ def resume(space: Space, generator: Obj, sent: Value, resumer: Value) -> Value:
     space.journal.check_barrier(generator)
     frame.resumer = resumer
     if frame.state is State.FINISHED:
-        return finish_generator(space, frame, None)
+        result: Value = finish_generator(space, frame, None)
+        return result
     if frame.state is State.SUSPENDED:
         frame.stack.append(sent)
     frame.state = State.RUNNING
@@ -39,12 +40,12 @@ def resume(space: Space, generator: Obj, sent: Value, resumer: Value) -> Value:
 
 
 @method(types.GeneratorType, "send")
-def _send(space: Space, generator: Obj, sent: Value) -> Value:
+def _send(space: Space, generator: Obj, sent: Value) -> Outcome:
     return DECLINED if generator.source else resume(space, generator, sent, Resumer.SEND)
 
 
 @method(types.GeneratorType, "throw")
-def _throw(space: Space, generator: Obj, *error: Value) -> Value:
+def _throw(space: Space, generator: Obj, *error: Value) -> Outcome:
     return DECLINED if generator.source else space.call(_normalize_then_throw, (generator, *error))
 
 
@@ -59,19 +60,20 @@ def _normalize_then_throw(generator: Any, error: Any, value: Any = None, traceba
 
 
 @intrinsic
-def _throw_into(space: Space, generator: Obj, error: Value) -> Value:
+def _throw_into(space: Space, generator: Obj, error: Value) -> Outcome:
     frame: GeneratorFrame = generator.data
     if frame.state is State.SUSPENDED and frame.routine.ops[frame.pc - 1] == (op.YIELD, True, None):
         return resume(space, generator, space.new(_Thrown, error), Resumer.SEND)
     if frame.state is not State.FINISHED:
-        space.frames.append(resume(space, generator, None, Resumer.SEND))
+        resume(space, generator, None, Resumer.SEND)
+        space.frames.append(frame)
         if frame.handling is not None:
             space.set_context(error, frame.handling)
     raise Raised(error, needs_context=False)
 
 
 @method(types.GeneratorType, "close")
-def _close(space: Space, generator: Obj) -> Value:
+def _close(space: Space, generator: Obj) -> Outcome:
     return DECLINED if generator.source else space.call(_throw_exit, (generator,))
 
 
@@ -103,11 +105,11 @@ def _throw_exit(generator: Any) -> Any:
 
 
 @rule(steps.delegate)
-def _delegate(space: Space, iterator: Value, sent: Value) -> Value:
+def _delegate(space: Space, iterator: Value, sent: Value) -> Outcome:
     iterator = space.force(iterator)
     if type(sent) is Obj and sent.cls is _Thrown:
         return space.call(_throw_into_delegate, (iterator, sent.data))
-    if space.type_of(iterator) is types.GeneratorType and iterator.source is None:
+    if type(iterator) is Obj and iterator.cls is types.GeneratorType and iterator.source is None:
         return resume(space, iterator, sent, Resumer.DELEGATE)
     return DECLINED
 

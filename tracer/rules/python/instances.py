@@ -13,13 +13,13 @@ import optree
 from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Obj, Value
+from tracer.heap.values import MISSING, Obj, Value, is_class
 from tracer.lowering.routine import ABSENT
 from tracer.machine.frame import Frame
 from tracer.rules.defining import method, rule, traced
 from tracer.rules.python.attributes import SUPER_FIELDS
 from tracer.rules.python.classes import is_subclass
-from tracer.space.rulebook import RECIPES
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 _EMPTY_AT_FIRST = (dict, list, set, collections.deque, types.SimpleNamespace)
@@ -28,7 +28,7 @@ _EMPTY_AT_FIRST = (dict, list, set, collections.deque, types.SimpleNamespace)
 def allocate(space: Space, cls: Value, base: type, data: Any = None) -> Obj:
     """A new instance of `cls`, made by the `__new__` of `base`."""
     cls = space.force(cls)
-    if not issubclass(type(cls), type) or not issubclass(cls, base):
+    if not is_class(cls) or not issubclass(cls, base):
         raise Unsupported(f"{base.__name__}.__new__ is not given a subclass")
     if not kinds.is_immutable(cls) and space.classes.lookup(cls, "__del__") is not MISSING:
         raise Unsupported(f"{cls.__name__} has a finalizer, which needs a real instance")
@@ -36,10 +36,12 @@ def allocate(space: Space, cls: Value, base: type, data: Any = None) -> Obj:
 
 
 @method(type, "__call__")
-def _instantiate(space: Space, cls: type, /, *args: Value, **kwargs: Value) -> Value:
+def _instantiate(space: Space, cls: type, /, *args: Value, **kwargs: Value) -> Outcome:
     new = space.classes.lookup(cls, "__new__")
     if space.type_of(new) is staticmethod:
-        new = space.member(space.force(new), "__func__")
+        new = space.member(space.as_object(new), "__func__")
+    elif space.type_of(new) not in (types.BuiltinFunctionType, types.FunctionType):
+        raise Unsupported(f"`__new__` of {cls.__name__} is a {space.type_name(new)}")
     made = space.call(new, (cls, *args), kwargs)
     if isinstance(made, Frame):
         return space.then(made, initialize, cls, args, space.new(dict, dict(kwargs)))
@@ -52,7 +54,7 @@ def initialize(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any], made: A
     return _initialized(made, type(made).__init__(made, *args, **kwargs))
 
 
-def _initialize(space: Space, cls: type, args: Any, kwargs: dict[str, Value], made: Value) -> Value:
+def _initialize(space: Space, cls: type, args: Any, kwargs: dict[str, Value], made: Value) -> Outcome:
     actual = space.type_of(made)
     init = space.classes.lookup(actual, "__init__")
     if init is object.__init__ or not is_subclass(space, actual, cls):
@@ -84,9 +86,11 @@ def _new_object(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> V
 
 @rule(object.__init__)
 def _init_object(space: Space, made: Value, /, *args: Value, **kwargs: Value) -> None:
-    if (args or kwargs) and space.classes.lookup(space.type_of(made), "__init__") is not object.__init__:
-        message = "object.__init__() takes exactly one argument (the instance to initialize)"
-        raise space.error(TypeError, message)
+    cls, lookup = space.type_of(made), space.classes.lookup
+    is_inherited = bool(args or kwargs) and lookup(cls, "__init__") is object.__init__
+    if (args or kwargs) and (not is_inherited or lookup(cls, "__new__") is object.__new__):
+        name = cls.__name__ if is_inherited else "object"
+        raise space.error(TypeError, f"{name}.__init__() takes exactly one argument (the instance to initialize)")
 
 
 def _new_empty(base: type) -> Any:
@@ -106,7 +110,9 @@ for _base in _EMPTY_AT_FIRST:
 
 
 def _new_scalar(base: type) -> Any:
-    def new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+    def new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Outcome:
+        if space.force(cls) is bool or (kwargs and space.force(cls) is not base):
+            return DECLINED
         value = space.call(base, args, kwargs)
         if space.force(cls) is base:
             return value
@@ -124,8 +130,10 @@ for _scalar in (int, float, str):
 @rule(super)
 def _super(space: Space, start: Value, instance: Value) -> Value:
     start, instance = space.force(start), space.force(instance)
-    is_class = issubclass(type(instance), type) and is_subclass(space, instance, start)
-    actual = instance if is_class else space.type_of(instance)
+    if not is_class(start):
+        return DECLINED
+    actual = instance if is_class(instance) and is_subclass(space, instance, start) else space.type_of(instance)
+
     if not is_subclass(space, actual, start):
         raise Unsupported("super() is given an object that is not an instance of the class")
     return space.new(super, None, **dict(zip(SUPER_FIELDS, (start, instance, actual), strict=True)))
@@ -141,8 +149,9 @@ def _get_state(instance: object) -> Any:
     attributes = getattr(instance, "__dict__", None)
     state = dict(attributes) if attributes else None
     slots = {}
-    for cls in type(instance).__mro__:
-        declared = vars(cls).get("__slots__", ())
+    listed = vars(type(instance)).get("__slotnames__")
+    for cls in type(instance).__mro__[: 1 if listed else None]:
+        declared = listed or vars(cls).get("__slots__", ())
         for name in (declared,) if isinstance(declared, str) else declared:
             if name.startswith("__") and not name.endswith("__"):
                 name = f"_{cls.__name__.lstrip('_')}{name}"
@@ -167,10 +176,10 @@ rule(object.__getstate__)(traced(_get_state))
 
 
 @rule(object.__reduce_ex__)
-def _reduce_ex(space: Space, instance: Value, protocol: Value) -> Value:
+def _reduce_ex(space: Space, instance: Value, protocol: Value) -> Outcome:
     cls = space.type_of(instance)
     base = kinds.native_base(cls)
-    is_known = base in (object, dict, list, tuple, int, float, str)
+    is_known = base in (object, dict, list, tuple, int, float, str) and not kinds.is_our_class(cls)
     if not is_known and cls is not optree.PyTreeSpec and space.classes.lookup(cls, "__reduce__") is object.__reduce__:
         raise Unsupported(f"a {cls.__name__} is copied or pickled")
     return space.call(_reduce, (instance, protocol))

@@ -9,7 +9,7 @@ from typing import Any
 
 from tracer.errors import GiveUp, Unsupported
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Cursor, Value
+from tracer.heap.values import MISSING, Cursor, Obj, Value
 from tracer.lowering import steps
 from tracer.lowering.routine import DONE
 from tracer.machine.frame import Frame, Resumer
@@ -18,7 +18,7 @@ from tracer.rules.python import generators
 from tracer.rules.python.adapters import next_adapted
 from tracer.rules.python.cursors import cursor, is_plain, take, take_from_outside
 from tracer.settings import config
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
 _ADAPTERS = (zip, map, filter, enumerate)
@@ -42,7 +42,7 @@ def drain(space: Space, iterable: Value) -> list[Value] | None:
             return None
         if maker.__objclass__ is list or maker.__objclass__ is tuple:
             return list(space.contents(iterable))
-        iterable = space.call(maker, (iterable,))
+        iterable = space.result_of(maker, iterable)
         if not is_plain(space, iterable):
             return None
     items = []
@@ -54,9 +54,9 @@ def drain(space: Space, iterable: Value) -> list[Value] | None:
 
 
 @rule(iter)
-def _iter(space: Space, iterable: Value, sentinel: Value = MISSING) -> Value:
+def _iter(space: Space, iterable: Value, sentinel: Value = MISSING) -> Outcome:
     if sentinel is not MISSING:
-        return space.call(_CallIterator, (iterable, sentinel))
+        return space.call(_CallIterator, (iterable, sentinel)) if space.result_of(callable, iterable) else DECLINED
     iterable = space.force(iterable)
     result = space.call_special(iterable, "__iter__")
     if result is not MISSING:
@@ -75,7 +75,7 @@ def _check_iterator(result: Any) -> Any:
 
 
 @rule(reversed)
-def _reversed(space: Space, sequence: Value) -> Value:
+def _reversed(space: Space, sequence: Value) -> Outcome:
     sequence = space.force(sequence)
     result = space.call_special(sequence, "__reversed__")
     if result is not MISSING:
@@ -129,12 +129,14 @@ class _CallIterator:
 
 
 @rule(next)
-def _next(space: Space, iterator: Value, default: Value = MISSING) -> Value:
+def _next(space: Space, iterator: Value, default: Value = MISSING) -> Outcome:
     iterator = space.force(iterator)
     if is_plain(space, iterator):
-        item = take(space, iterator)
+        item: Outcome = take(space, iterator)
     else:
         cls = space.type_of(iterator)
+        if type(iterator) is not Obj:
+            return _next_by_method(space, iterator, default)
         if cls is types.GeneratorType and iterator.source is None:
             return generators.resume(space, iterator, None, Resumer.SEND if default is MISSING else default)
         if cls in _READABLE:
@@ -164,7 +166,7 @@ def _or_default(default: Any, item: Any) -> Any:
     return default if item is DONE else item
 
 
-def _next_by_method(space: Space, iterator: Value, default: Value) -> Value:
+def _next_by_method(space: Space, iterator: Value, default: Value) -> Outcome:
     advance = space.classes.lookup(space.type_of(iterator), "__next__")
     if advance is MISSING:
         raise space.type_error("'{}' object is not an iterator", iterator)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, cast
 
 from tracer.heap.values import Obj, Value
 from tracer.rules.defining import indivisible, intrinsic
-from tracer.space.rulebook import Rule, offer
+from tracer.space.rulebook import Outcome, Rule, offer
 from tracer.space.space import Space
 
 
@@ -22,11 +22,11 @@ def keyed(handler: Rule) -> Rule:
     )
 
     @functools.wraps(handler)
-    def call(space: Space, container: Value, key: Value, *args: Value, **kwargs: Value) -> Value:
+    def call(space: Space, container: Value, key: Value, *args: Value, **kwargs: Value) -> Outcome:
         if type(key) is not str:
             key = space.key(key)
             if type(key) is tuple and issubclass(space.type_of(container), dict):
-                space.get_key(container, key)  # which reads the keys that might equal it
+                space.get_key(space.as_object(container), key)  # which reads the keys that might equal it
         if space.keys.compared_in_python and _needs_comparing(space, container, key):
             if isinstance(key, Obj) and key.cls in (list, dict, set):
                 is_dict = issubclass(space.type_of(container), dict)
@@ -41,7 +41,7 @@ def _needs_comparing(space: Space, container: Value, key: Value) -> bool:
     compared = space.keys.compared_in_python
     if key in compared:
         return compared[key] is None or key not in space.contents(container)
-    data = container.data if isinstance(container, Obj) else container
+    data: Collection[Value] | None = cast(Any, container).data if isinstance(container, Obj) else cast(Any, container)
     if data is None or key in data:
         return False
     fewer, more = sorted((compared, data), key=len)

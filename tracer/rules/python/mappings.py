@@ -15,7 +15,7 @@ from tracer.rules.python.cursors import cursor
 from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
 from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED, RECIPES, Rule
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome, Rule
 from tracer.space.space import Space
 
 OrderedDict = collections.OrderedDict
@@ -36,14 +36,18 @@ rule(steps.make_dict_from_keys)(lambda space, *parts: _new_dict(space, space.for
 
 
 @rule(dict)
-def _dict(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+def _dict(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
     if not args:
         return space.new(dict, kwargs)
     source = space.force(args[0])
-    if len(args) == 1 and not kwargs and space.type_of(source) is dict:
+    if len(args) == 1 and not kwargs and type(source) is Obj and source.cls is dict:
         return _copy(space, source)
     if len(args) == 1 and not kwargs and space.type_of(source) is zip and (pairs := drain(space, source)) is not None:
-        made = _new_dict(space, *zip(*pairs, strict=True)) if {*map(len, pairs)} == {2} else DECLINED
+        made = (
+            _new_dict(space, *zip(*pairs, strict=True))
+            if {len(space.contents(pair)) for pair in pairs} == {2}
+            else DECLINED
+        )
         return space.call(dict, (tuple(pairs),)) if made is DECLINED else made
     return DECLINED
 
@@ -53,6 +57,7 @@ def _merge(space: Space, target: Value, other: Value = MISSING, /, *callee: Valu
     target = space.force(target)
     if other is MISSING or more or space.type_of(other) is not dict or not issubclass(space.type_of(target), dict):
         return DECLINED
+    target = space.as_object(target)
     items = space.contents(space.force(other))
     has_clash = callee and not items.keys().isdisjoint(space.contents(target))
     if has_clash or not _are_plain_keys(space, [*items, *(target.data or ())] if space.keys.compared_in_python else []):
@@ -71,8 +76,8 @@ def _copy(space: Space, mapping: Obj) -> Value:
 
 @method(dict, "__getitem__")
 @keyed
-def _getitem(space: Space, mapping: Obj, key: Value) -> Value:
-    found = space.get_key(mapping, key)
+def _getitem(space: Space, mapping: Obj, key: Value) -> Outcome:
+    found: Outcome = space.get_key(mapping, key)
     if found is MISSING and (found := space.call_special(mapping, "__missing__", key)) is MISSING:
         raise space.error(KeyError, key)
     return found
@@ -110,7 +115,7 @@ def _pop(space: Space, mapping: Obj, key: Value, default: Value = MISSING) -> Va
 
 
 @method(_DICTS, "__delitem__")
-def _delitem(space: Space, mapping: Obj, key: Value) -> Value:
+def _delitem(space: Space, mapping: Obj, key: Value) -> Outcome:
     result = _pop(space, mapping, key)
     return space.then(result, _nothing) if isinstance(result, Frame) else None
 
@@ -171,7 +176,8 @@ def _view_rules(base: type[Any], name: str) -> None:
 
 
 def _mapping_of(space: Space, view: Obj) -> Value:
-    return space.contents(view)[0]
+    mapping: Value = space.contents(view)[0]
+    return mapping
 
 
 for _base in _DICTS:
@@ -182,7 +188,7 @@ method(type({}.keys()), "__contains__")(lambda space, view, key: contains(space,
 
 
 @method(type({}.items()), "__contains__")
-def _has_item(space: Space, view: Obj, item: Value) -> Value:
+def _has_item(space: Space, view: Obj, item: Value) -> Outcome:
     return space.call(_holds_item, (_mapping_of(space, view), item))
 
 

@@ -8,11 +8,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from tracer.codegen.spelling import OPERATOR_SYMBOLS
 from tracer.errors import BreakEarlier, Unsupported
 from tracer.graph import checks
 from tracer.heap import kinds
-from tracer.heap.values import IntOrFloat, Opaque, Reading, Recipe, Sym, TensorValue, Value
+from tracer.heap.values import IntOrFloat, Obj, Opaque, Reading, Recipe, Sym, TensorValue, Value
 from tracer.rules.defining import rule
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
@@ -119,6 +121,25 @@ def compute_in_graph(
         function, tuple(map(convert, operands)), "Python computes with a tensor's values", can_fail
     )
     return Reading(cls, space.step, node)
+
+
+def compare_shapes(space: Space, are_equal: bool, left: Value, right: Value) -> Value:
+    """Tuples with sizes that come from data are compared whole, since item by item would branch."""
+    if not all(type(each) is tuple or (type(each) is Obj and each.cls is torch.Size) for each in (left, right)):
+        return DECLINED
+    first, second = space.contents(left), space.contents(right)
+    if len(first) != len(second) or Reading not in map(type, (*first, *second)):
+        return DECLINED
+    sizes = [*map(space.force, (*first, *second))]
+    return (
+        compute_in_graph(space, _halves_agree, (are_equal, *sizes), bool, False)
+        if are_variable_numbers(sizes)
+        else DECLINED
+    )
+
+
+def _halves_agree(expected: bool, *sizes: int) -> bool:
+    return (sizes[: len(sizes) // 2] == sizes[len(sizes) // 2 :]) is expected
 
 
 def _extreme(function: Callable[..., object], space: Space, /, *args: Value) -> Value:

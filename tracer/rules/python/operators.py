@@ -5,19 +5,21 @@ from __future__ import annotations
 import collections
 import operator
 import types
+from collections.abc import Callable
 from typing import Any
 
 from polyfills.naming import type_name
 from tracer.codegen.spelling import OPERATOR_SYMBOLS
+from tracer.errors import Unsupported
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Identity, Value
+from tracer.heap.values import MISSING, Identity, Obj, Value
 from tracer.machine.frame import Frame
 from tracer.rules import defining
 from tracer.rules.defining import rule
 from tracer.rules.python import numbers
 from tracer.rules.python.classes import identity_as_int, is_same, is_subclass
 from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
@@ -34,7 +36,7 @@ _SEQUENCE_METHODS = {
 Attempt = tuple[Value, Value, Value]  # a method, its owner, and the other operand
 
 
-def _shortcut(space: Space, function: Any, plain: Any, left: Value, right: Value) -> Value:
+def _shortcut(space: Space, function: Callable[..., Value], plain: Any, left: Value, right: Value) -> Outcome:
     """The result for forced operands that need no method lookup, or DECLINED."""
     first, second = type(left), type(right)
     if first in kinds.SCALARS and second in kinds.SCALARS:
@@ -45,8 +47,10 @@ def _shortcut(space: Space, function: Any, plain: Any, left: Value, right: Value
     return DECLINED if shortcut is None else shortcut(space, function, left, right)
 
 
-def _try(space: Space, attempts: Any, symbol: str, left: Value, right: Value) -> Value:
+def _try(space: Space, attempts: Any, symbol: str, left: Value, right: Value) -> Outcome:
     for position, (method, owner, other) in enumerate(attempts):
+        if type(method) is Obj and method.cls is property:
+            raise Unsupported("the method of an operator is a property")
         result = space.call_unbound(method, owner, (other,))
         if isinstance(result, Frame):
             return space.then(result, try_the_rest, tuple(attempts[position + 1 :]), symbol, left, right)
@@ -63,7 +67,7 @@ def _complaint(symbol: str) -> str:
     return f"unsupported operand type(s) for {'** or pow()' if symbol == '**' else symbol}: '{{}}' and '{{}}'"
 
 
-def try_the_rest(attempts: tuple[Attempt, ...], symbol: str, left: Any, right: Any, result: Any) -> Any:
+def try_the_rest(attempts: tuple[tuple[Any, Any, Any], ...], symbol: str, left: Any, right: Any, result: Any) -> Any:
     for method, owner, other in attempts:
         if result is not NotImplemented:
             break
@@ -82,7 +86,7 @@ def _arithmetic(name: str, in_place: bool) -> None:
     forward_name, reflected_name = f"__{name}__", f"__r{name}__"
 
     @rule(function)
-    def apply(space: Space, left: Value, right: Value) -> Value:
+    def apply(space: Space, left: Value, right: Value) -> Outcome:
         left, right = space.force(left), space.force(right)
         result = _shortcut(space, function, plain, left, right)
         if result is not DECLINED:
@@ -108,10 +112,15 @@ def _comparison(name: str) -> None:
     forward_name, reflected_name = f"__{name}__", f"__{_REFLECTED_COMPARISONS[name]}__"
 
     @rule(function)
-    def compare(space: Space, left: Value, right: Value) -> Value:
+    def compare(space: Space, left: Value, right: Value) -> Outcome:
         left, right = space.force(left), space.force(right)
         result = _shortcut(space, function, function, left, right)
         if result is not DECLINED:
+            return result
+        if (
+            name in ("eq", "ne")
+            and (result := numbers.compare_shapes(space, name == "eq", left, right)) is not DECLINED
+        ):
             return result
         if type(left) is Identity and type(right) is Identity and name in ("eq", "ne"):
             return is_same(space, left.of, right.of) == (name == "eq")
@@ -138,7 +147,7 @@ defining.method(object, "__lt__ __le__ __gt__ __ge__")(lambda space, left, right
 
 
 @rule(object.__ne__)
-def _default_ne(space: Space, left: Value, right: Value) -> Value:
+def _default_ne(space: Space, left: Value, right: Value) -> Outcome:
     equal = space.call_special(left, "__eq__", right)
     return equal if equal is NotImplemented else space.then(equal, _negate)
 
@@ -149,7 +158,7 @@ def _negate(equal: object) -> Any:
 
 def _unary(function: Any, name: str, complaint: str) -> None:
     @rule(function)
-    def apply(space: Space, value: Value, *rest: Value, **digits: Value) -> Value:
+    def apply(space: Space, value: Value, *rest: Value, **digits: Value) -> Outcome:
         if digits:
             return apply(space, value, *rest, digits["ndigits"]) if list(digits) == ["ndigits"] else DECLINED
         operands = [space.force(each) for each in (value, *rest)]
@@ -172,12 +181,14 @@ _unary(round, "__round__", "type {} doesn't define __round__ method")
 
 
 @rule(pow)
-def _pow(space: Space, base: Value, exp: Value, mod: Value = None) -> Value:
+def _pow(space: Space, base: Value, exp: Value, mod: Value = None) -> Outcome:
+    if mod is not None and Obj in map(type, map(space.force, (base, exp, mod))):
+        raise Unsupported("`pow` is given a modulus and an instance of a subclass")
     return space.call(operator.pow, (base, exp)) if mod is None else DECLINED
 
 
 @rule(operator.getitem)
-def _getitem(space: Space, container: Value, key: Value) -> Value:
+def _getitem(space: Space, container: Value, key: Value) -> Outcome:
     container = space.force(container)
     if type(container) is tuple and type(key) is int and -len(container) <= key < len(container):
         return container[key]
@@ -198,7 +209,7 @@ def _subscript_class(cls: Any, key: object) -> Any:
 
 
 @rule(operator.setitem)
-def _setitem(space: Space, container: Value, key: Value, value: Value) -> Value:
+def _setitem(space: Space, container: Value, key: Value, value: Value) -> Outcome:
     result = space.call_special(container, "__setitem__", key, value)
     if result is MISSING:
         raise space.type_error("'{}' object does not support item assignment", container)
@@ -206,7 +217,7 @@ def _setitem(space: Space, container: Value, key: Value, value: Value) -> Value:
 
 
 @rule(operator.delitem)
-def _delitem(space: Space, container: Value, key: Value) -> Value:
+def _delitem(space: Space, container: Value, key: Value) -> Outcome:
     result = space.call_special(container, "__delitem__", key)
     if result is MISSING:
         is_sequence = issubclass(space.type_of(container), (tuple, str, bytes, range))
@@ -216,7 +227,7 @@ def _delitem(space: Space, container: Value, key: Value) -> Value:
 
 
 @rule(operator.contains)
-def _contains(space: Space, container: Value, item: Value) -> Value:
+def _contains(space: Space, container: Value, item: Value) -> Outcome:
     result = space.call_special(container, "__contains__", item)
     if result is MISSING:
         return space.call(_search, (container, item))

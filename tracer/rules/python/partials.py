@@ -11,7 +11,7 @@ from tracer.heap.values import Obj, Value
 from tracer.rules.defining import method, rule
 from tracer.rules.python.instances import allocate
 from tracer.space import rulebook
-from tracer.space.rulebook import RECIPES
+from tracer.space.rulebook import RECIPES, Outcome
 from tracer.space.space import Space
 
 _GETTER_TYPES = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
@@ -25,7 +25,7 @@ def _new_partial(space: Space, cls: Value, function: Value, /, *args: Value, **k
         raise space.error(TypeError, "the first argument must be callable")
     if any(space.type_of(arg).__name__ == "_PlaceholderType" for arg in args):
         raise Unsupported("a partial has a placeholder")
-    if space.type_of(function) is functools.partial and not space.length(space.attrs(function)):
+    if type(function) is Obj and function.cls is functools.partial and not space.length(space.attrs(function)):
         function, earlier, keywords = _parts_of_partial(space, function)
         args, kwargs = (*earlier, *args), {**keywords, **kwargs}
     made.members = {"func": function, "args": args, "keywords": space.new(dict, dict(kwargs))}
@@ -33,14 +33,14 @@ def _new_partial(space: Space, cls: Value, function: Value, /, *args: Value, **k
 
 
 def _parts_of_partial(space: Space, partial: Obj) -> tuple[Value, tuple[Value, ...], dict[str, Value]]:
-    args = space.force(space.member(partial, "args"))
+    args = space.contents(space.force(space.member(partial, "args")))
     if hasattr(functools, "Placeholder") and any(space.type_of(arg) is type(functools.Placeholder) for arg in args):
         raise Unsupported("a partial has a placeholder")
     return space.member(partial, "func"), args, space.keywords(space.member(partial, "keywords"))
 
 
 @method(functools.partial, "__call__")
-def _call_partial(space: Space, partial: Obj, /, *args: Value, **kwargs: Value) -> Value:
+def _call_partial(space: Space, partial: Obj, /, *args: Value, **kwargs: Value) -> Outcome:
     function, earlier, keywords = _parts_of_partial(space, partial)
     return space.call(function, (*earlier, *args), {**keywords, **kwargs})
 
@@ -55,7 +55,7 @@ RECIPES[functools.partial] = lambda _, made: (_make_partial, made.cls, *made.mem
 
 
 def _new_getter(cls: Any) -> Any:
-    def new(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+    def new(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
         if kwargs:
             return space.call(_method_caller, args, kwargs) if cls is operator.methodcaller else rulebook.DECLINED
         if cls is not operator.itemgetter or not args:

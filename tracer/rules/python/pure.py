@@ -9,18 +9,18 @@ import math
 import re
 import sys
 import types
-from typing import Any
+from typing import Any, cast
 
 import numpy
 import torch
 
 from tracer.heap import kinds
-from tracer.heap.values import Obj, Value
+from tracer.heap.values import NOT_IMPLEMENTED, Obj, Value, is_class
 from tracer.rules.defining import family, function_rule
 from tracer.rules.python import numbers
 from tracer.rules.python.text import concatenated
 from tracer.space.folding import Folder
-from tracer.space.rulebook import DECLINED, Rule
+from tracer.space.rulebook import DECLINED, Outcome, Rule
 from tracer.space.space import Space
 
 _FUNCTIONS = {
@@ -68,9 +68,9 @@ def _unwrapped(space: Space, value: Value) -> Value:
     """An instance of a subclass of a scalar, as the plain scalar that C sees in it."""
     value = space.force(value)
     if type(value) is Obj and kinds.native_base(value.cls) in kinds.SCALARS:
-        return space.contents(value)
+        return cast(Value, space.contents(value))
     if isinstance(value, enum.Enum) and isinstance(value, (int, float, str)):
-        return kinds.native_base(type(value)).__getnewargs__(value)[0]
+        return cast(Value, kinds.native_base(type(value)).__getnewargs__(value)[0])
     return value
 
 
@@ -80,9 +80,11 @@ def _fold_method(descriptor: Any) -> Rule:
         name in _COMPARISONS or (cls not in (str, bytes) and name not in ("__getitem__", "__contains__"))
     )
 
-    def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+    def fold(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
         if name == "__add__" and (joined := concatenated(space, args)) is not DECLINED:
             return joined
+        if cls is range and name in ("__contains__", "count", "index") and Obj in map(type, map(space.force, args)):
+            return DECLINED  # C asks a subclass for its `__eq__`
         operands = [_unwrapped(space, arg) for arg in args]
         if (
             name == "__format__"
@@ -92,7 +94,7 @@ def _fold_method(descriptor: Any) -> Rule:
         ):
             return space.call(str, args[:1])  # C asks a subclass for its `__str__`
         if is_operator and len(operands) == 2 and not _may_take(space, cls, operands[1]):
-            return NotImplemented
+            return NOT_IMPLEMENTED
         if not kwargs and numbers.are_variable_numbers(operands):
             return numbers.compute(space, descriptor, operands)
         if cls.__module__ != "numpy":
@@ -175,6 +177,6 @@ def _evaluate_in_typing(space: Space, function: Value, /, *args: Value) -> Value
 def _make_namedtuple(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     caller = {"module": space.frames[-1].scope.globals.get("__name__")}
     cls = space.fold(space.real_object(function), args, caller | kwargs)
-    if cls is not DECLINED:
+    if is_class(cls):
         space.classes.define(cls, space.new(dict, {name: space.pinned(each) for name, each in vars(cls).items()}))
     return cls

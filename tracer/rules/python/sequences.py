@@ -13,14 +13,15 @@ import torch
 
 from tracer.errors import GiveUp, Unsupported
 from tracer.heap import kinds
-from tracer.heap.values import MISSING, Obj, Value
+from tracer.heap.values import MISSING, NOT_IMPLEMENTED, Obj, Value
 from tracer.lowering import steps
+from tracer.lowering.routine import DONE
 from tracer.machine.frame import Frame
 from tracer.rules.defining import family, method, rule, traced
 from tracer.rules.python.instances import allocate
 from tracer.rules.python.iterators import drain
 from tracer.settings import config
-from tracer.space.rulebook import DECLINED, RECIPES
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 deque = collections.deque
@@ -67,7 +68,7 @@ def _appended(sequence: Obj) -> list[Value] | None:
 
 
 @method(kinds.CONTAINERS, "__len__")
-def _length(space: Space, container: Value) -> Value:
+def _length(space: Space, container: Value) -> Outcome:
     """The length of a list that is only added to is a number like any other, and may change."""
     if type(container) is not Obj or container.source is None or (appended := _appended(container)) is None:
         return space.length(container)
@@ -82,15 +83,15 @@ def _sequence_rules(cls: type) -> None:
     getitem = vars(cls)["__getitem__"]
 
     @method(cls, "__getitem__")
-    def get(space: Space, sequence: Value, key: Value) -> Value:
+    def get(space: Space, sequence: Value, key: Value) -> Outcome:
         index = key if type(key) is int else as_index(space, key)
         if index is MISSING:
             return space.call(_with_index, (getitem, sequence, key))
-        if cls is list and sequence.data is None and type(index) is int:
+        if cls is list and type(sequence) is Obj and sequence.data is None and type(index) is int:
             found = _item_from_outside(space, sequence, index)
             if found is not MISSING:
                 return found
-        result = space.native(operator.getitem, space.contents(sequence), index)
+        result: Value = space.native(space.contents(sequence).__getitem__, index)
         return _like(space, cls, result) if type(index) is slice else result
 
     if cls is deque:
@@ -101,7 +102,7 @@ def _sequence_rules(cls: type) -> None:
         base = list if cls is list else tuple
         if not issubclass(space.type_of(other), base):
             if cls is torch.Size:
-                return NotImplemented
+                return NOT_IMPLEMENTED
             name = base.__name__
             raise space.type_error(f'can only concatenate {name} (not "{{}}") to {name}', other)
         return _like(space, cls, space.contents(sequence) + space.contents(space.force(other)))
@@ -150,11 +151,12 @@ def _append(space: Space, sequence: Obj, item: Value) -> None:
 
 
 @method(list, "extend")
-def _extend(space: Space, sequence: Obj, iterable: Value) -> Value:
+def _extend(space: Space, sequence: Obj, iterable: Value) -> Outcome:
     space.journal.check_barrier(sequence)
     items = drain(space, iterable)
     if items is None:
-        return space.call(_append_each, (sequence, iterable))
+        hints = [space.classes.lookup(space.type_of(iterable), name) for name in ("__len__", "__length_hint__")]
+        return space.call(_append_each, (sequence, iterable, Obj in map(type, hints)))
     if sequence.source is None:
         sequence.data += items
     else:
@@ -163,9 +165,11 @@ def _extend(space: Space, sequence: Obj, iterable: Value) -> Value:
     return None
 
 
-def _append_each(sequence: list[Any], iterable: Iterable[Any]) -> None:
-    append = list.append
-    for item in iterable:
+def _append_each(sequence: list[Any], iterable: Iterable[Any], is_asked_its_length: bool) -> None:
+    append, iterator = list.append, iter(iterable)
+    if is_asked_its_length:
+        operator.length_hint(iterable)
+    while (item := next(iterator, DONE)) is not DONE:
         append(sequence, item)
 
 
@@ -174,7 +178,7 @@ def _first(first: Any, _: object) -> Any:
 
 
 @method(list, "__iadd__")
-def _extend_in_place(space: Space, sequence: Obj, iterable: Value) -> Value:
+def _extend_in_place(space: Space, sequence: Obj, iterable: Value) -> Outcome:
     result = _extend(space, sequence, iterable)
     return space.then(result, _first, sequence) if isinstance(result, Frame) else sequence
 
@@ -193,7 +197,7 @@ def _mover(cls: type, name: str, indices: int) -> None:
     original = vars(cls)[name]
 
     @method(cls, name)
-    def move(space: Space, sequence: Obj, *args: Value) -> Value:
+    def move(space: Space, sequence: Obj, *args: Value) -> Outcome:
         if name == "__setitem__" and len(args) != 2:
             return DECLINED
         positions = [as_index(space, arg) for arg in args[:indices]]
@@ -224,12 +228,12 @@ method(list, "copy")(lambda space, sequence: space.new(list, list(space.contents
 
 
 @rule(list)
-def _list(space: Space, iterable: Value = ()) -> Value:
+def _list(space: Space, iterable: Value = ()) -> Outcome:
     return _extend_in_place(space, space.new(list, []), iterable)
 
 
 @method(list, "__init__")
-def _init_list(space: Space, sequence: Obj, iterable: Value = ()) -> Value:
+def _init_list(space: Space, sequence: Obj, iterable: Value = ()) -> Outcome:
     return space.call(_refill, (list, sequence, iterable))
 
 
@@ -239,7 +243,7 @@ def _refill(cls: Any, container: Any, iterable: Iterable[Any]) -> None:
 
 
 @method(deque, "__init__")
-def _init_deque(space: Space, sequence: Obj, iterable: Value = (), maxlen: Value = None) -> Value:
+def _init_deque(space: Space, sequence: Obj, iterable: Value = (), maxlen: Value = None) -> Outcome:
     if sequence.source is not None or sequence.data:
         return DECLINED
     maxlen = space.concrete(maxlen)
@@ -257,7 +261,7 @@ RECIPES[deque] = lambda _, made: (_make_deque, made.cls, made.data.maxlen)
 
 
 @rule(tuple)
-def _tuple(space: Space, iterable: Value = ()) -> Value:
+def _tuple(space: Space, iterable: Value = ()) -> Outcome:
     if type(iterable) is tuple or space.type_of(iterable) is tuple:
         return iterable
     items = drain(space, iterable)
@@ -265,7 +269,7 @@ def _tuple(space: Space, iterable: Value = ()) -> Value:
 
 
 @rule(tuple.__new__)
-def _new_tuple(space: Space, cls: Value, iterable: Value = ()) -> Value:
+def _new_tuple(space: Space, cls: Value, iterable: Value = ()) -> Outcome:
     items = _tuple(space, iterable)
     if space.force(cls) is tuple:
         return items
@@ -275,11 +279,11 @@ def _new_tuple(space: Space, cls: Value, iterable: Value = ()) -> Value:
 
 
 @rule(torch.Size)
-def _size(space: Space, iterable: Value = ()) -> Value:
+def _size(space: Space, iterable: Value = ()) -> Outcome:
     items = _tuple(space, iterable)
     if isinstance(items, Frame):
         return space.then(items, torch.Size)
-    items = space.force(items)
+    items = tuple(space.contents(space.force(items)))
     if any(space.type_of(item) is not int for item in items):
         return space.fold(torch.Size, (items,), {})
     return space.new(torch.Size, items)
@@ -288,7 +292,7 @@ def _size(space: Space, iterable: Value = ()) -> Value:
 @method(torch.Size, "__radd__")
 def _prepend_to_size(space: Space, size: Obj, other: Value) -> Value:
     if not issubclass(space.type_of(other), tuple):
-        return NotImplemented
+        return NOT_IMPLEMENTED
     return _like(space, torch.Size, space.contents(space.force(other)) + space.contents(size))
 
 
@@ -304,7 +308,7 @@ def _new_struct_sequence(real: Any) -> Any:
     if not isinstance(owner, type) or real.__name__ != "__new__" or not kinds.is_struct_sequence(owner):
         return None
 
-    def new(space: Space, cls: Value, iterable: Value) -> Value:
+    def new(space: Space, cls: Value, iterable: Value) -> Outcome:
         if space.type_of(iterable) not in (tuple, list, range):
             return space.then(space.call(list, (iterable,)), real, cls)
         items = drain(space, iterable)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,7 +16,7 @@ from tracer.rules.python.instances import allocate
 from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
 from tracer.space.folding import set_to_read
-from tracer.space.rulebook import DECLINED, RECIPES
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome, Rule
 from tracer.space.space import Space
 
 _SETS = (set, frozenset)
@@ -26,16 +27,17 @@ def _membership_test(space: Space, members: Value) -> Any:
 
 
 @method(_SETS, "__contains__")
-def _contains(space: Space, members: Value, item: Value) -> Value:
-    if space.type_of(item) is set:
+def _contains(space: Space, members: Value, item: Value) -> Outcome:
+    if issubclass(kind := space.type_of(item), set) and space.classes.lookup(kind, "__hash__") is None:
         return space.then(space.call(frozenset, (item,)), _membership_test(space, members), members)
     return _has(space, members, item)
 
 
 @keyed
 def _has(space: Space, members: Value, key: Value) -> bool:
-    is_unread = isinstance(members, Obj) and members.data is None and members.writes is None
-    if is_unread and members.source is not None and type(key) is not Obj and space.keys.is_simple(key):
+    if type(members) is not Obj or members.data is not None or members.writes is not None:
+        return key in space.contents(members)
+    if members.source is not None and type(key) is not Obj and space.keys.is_simple(key):
         space.note_read(members)
         return bool(space.gate.probe(_membership_test(space, members), members.source, key))
     return key in space.contents(members)
@@ -65,13 +67,23 @@ def _add(space: Space, members: Obj, key: Value) -> None:
         space.mutate(members, "add", key)
 
 
-@method(set, "discard")
+def _taking_sets(name: str, handler: Rule) -> None:
+    """A set stands for the frozenset that equals it."""
+
+    @method(set, name)
+    def take(space: Space, members: Obj, item: Value) -> Outcome:
+        if not issubclass(space.type_of(item), set):
+            return handler(space, members, item)
+        return space.then(space.call(frozenset, (item,)), getattr(set, name), members)
+
+
+@functools.partial(_taking_sets, "discard")
 @keyed
 def _discard(space: Space, members: Obj, key: Value) -> None:
     space.mutate(members, "discard", key)
 
 
-@method(set, "remove")
+@functools.partial(_taking_sets, "remove")
 @keyed
 def _remove(space: Space, members: Obj, key: Value) -> None:
     if key not in space.contents(members):
@@ -95,7 +107,7 @@ def _hash(space: Space, members: Value) -> Value:
     return space.fold(hash, (members,), {})
 
 
-def _collect(space: Space, cls: type, iterable: Value) -> Value:
+def _collect(space: Space, cls: type, iterable: Value) -> Outcome:
     """A new set or frozenset, which is laid out as C would lay it out."""
     iterable = space.force(iterable)
     if issubclass(space.type_of(iterable), _SETS):
@@ -122,20 +134,20 @@ rule(set)(lambda space, iterable=(): _collect(space, set, iterable))
 
 
 @rule(frozenset)
-def _frozenset(space: Space, iterable: Value = ()) -> Value:
+def _frozenset(space: Space, iterable: Value = ()) -> Outcome:
     return iterable if space.type_of(iterable) is frozenset else _collect(space, frozenset, iterable)
 
 
 @rule(frozenset.__new__)
-def _new_frozenset(space: Space, cls: Value, iterable: Value = ()) -> Value:
+def _new_frozenset(space: Space, cls: Value, iterable: Value = ()) -> Outcome:
     members = _collect(space, frozenset, iterable)
     if isinstance(members, Frame):
         return space.then(members, frozenset.__new__, cls)
-    return allocate(space, cls, frozenset, members.data)
+    return allocate(space, cls, frozenset, space.contents(members))
 
 
 @method(set, "__init__")
-def _init(space: Space, members: Obj, iterable: Value = ()) -> Value:
+def _init(space: Space, members: Obj, iterable: Value = ()) -> Outcome:
     return space.call(_refill, (members, iterable))
 
 

@@ -15,16 +15,16 @@ from tracer.lowering import steps
 from tracer.rules.defining import method, rule
 from tracer.rules.python import numbers
 from tracer.rules.python.conversions import checked
-from tracer.space.rulebook import DECLINED, RECIPES
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 
-def _text(space: Space, function: Any, name: str, value: Value, *rest: Value) -> Value:
+def _text(space: Space, function: Callable[..., str], name: str, value: Value, *rest: Value) -> Outcome:
     value, rest = space.force(value), tuple(map(space.concrete, rest))
     kind = type(value)
     if kind in kinds.SCALARS:
         return space.native(function, value, *rest)
-    if kind is Sym:
+    if type(value) is Sym:
         space.native(function, space.gate.example(value.source), *rest)  # a bad format raises now
         return Deferred(space.step, function, (value, *rest), None)
     if type(value) is Reading:
@@ -33,7 +33,7 @@ def _text(space: Space, function: Any, name: str, value: Value, *rest: Value) ->
         return Deferred(space.step, function, (value, *rest), None)
     if kind is Deferred and function is not repr and not any(rest):
         return value
-    if kind is TensorValue and (not any(rest) or _formats_as_number(space, value, *rest)):
+    if type(value) is TensorValue and (not any(rest) or _formats_as_number(space, value, str(rest[0]))):
         obstacle = "Python reads the text of a tensor"
         return Deferred(space.step, function, (value, *rest), obstacle, space.graph.operations)
     result = space.call_special(value, name, *rest)
@@ -55,18 +55,20 @@ rule(object.__str__)(lambda space, value: space.call(repr, (value,)))
 
 
 @rule(str)
-def _str(space: Space, /, *args: Value, **kwargs: Value) -> Value:
+def _str(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
     if len(args) != 1 or kwargs:
         return space.fold(str, args, kwargs)
     return _text(space, str, "__str__", args[0])
 
 
 def _escape(text: str) -> str:
-    return text.encode("ascii", "backslashreplace").decode()
+    return text if text.isascii() else text.encode("ascii", "backslashreplace").decode()
 
 
 @rule(object.__format__)
-def _default_format(space: Space, value: Value, spec: Value) -> Value:
+def _default_format(space: Space, value: Value, spec: Value) -> Outcome:
+    if not issubclass(space.type_of(spec), str):
+        return DECLINED
     if space.force(spec):
         raise space.type_error("unsupported format string passed to {}.__format__", value)
     return _str(space, value)
@@ -108,7 +110,7 @@ def concatenated(space: Space, parts: Sequence[Value]) -> Value:
 
 
 @method(str, "join")
-def _join(space: Space, separator: Value, parts: Value) -> Value:
+def _join(space: Space, separator: Value, parts: Value) -> Outcome:
     if space.type_of(parts) not in (list, tuple):
         return (
             space.then(space.then(space.call(iter, (parts,)), list), str.join, separator)

@@ -27,7 +27,8 @@ def _dereference(space: Space, reference: Obj) -> Value:
     if reference.data is None:
         assert reference.source is not None
         reference.data = (space.gate.load(reference.source, weakref.ref.__call__),)
-    return reference.data[0]
+    target: Value = reference.data[0]
+    return target
 
 
 def _hash_referent(reference: Any) -> int:

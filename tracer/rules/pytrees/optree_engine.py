@@ -18,7 +18,7 @@ from tracer.rules.defining import function_rule, rule
 from tracer.rules.pytrees.skeletons import TreeFolder, fold_on_structure
 from tracer.rules.pytrees.specs import real_spec
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import RuleState, Space
 
 _unflatten, _flatten_up_to = (vars(PyTreeSpec)[name].__func__ for name in ("unflatten", "flatten_up_to"))
@@ -37,7 +37,7 @@ def _folder(space: Space, none_is_leaf: bool, namespace: str, opens_custom: bool
     def is_node(cls: type) -> bool:
         if cls in BUILT_IN_NODES or cls is types.NoneType:
             return cls is not types.NoneType or not none_is_leaf
-        keys = [cls, (namespace, cls)] if namespace else [cls]
+        keys: list[Value] = [cls, (namespace, cls)] if namespace else [cls]
         if any(space.get_key(registry, key) is not MISSING for key in keys):
             if opens_custom:
                 raise NotStatic
@@ -54,8 +54,8 @@ def _fold_flatten(
     leaf_predicate: Value = None,
     none_is_leaf: Value = False,
     namespace: Value = "",
-) -> Value:
-    options = [space.force(each) for each in (leaf_predicate, none_is_leaf, namespace)]
+) -> Outcome:
+    options: list[Any] = [space.force(each) for each in (leaf_predicate, none_is_leaf, namespace)]
     if [*map(type, options)] != [types.NoneType, bool, str] or space.state(_Engine).dict_orders:
         return DECLINED
 
@@ -75,8 +75,8 @@ for _original in (_C.flatten, _C.flatten_with_path):
 @rule(_C.is_leaf)
 def _fold_is_leaf(
     space: Space, tree: Value, leaf_predicate: Value = None, none_is_leaf: Value = False, namespace: Value = ""
-) -> Value:
-    options = [space.force(each) for each in (leaf_predicate, none_is_leaf, namespace)]
+) -> Outcome:
+    options: list[Any] = [space.force(each) for each in (leaf_predicate, none_is_leaf, namespace)]
     if [*map(type, options)] != [types.NoneType, bool, str]:
         return DECLINED
     return fold_on_structure(
@@ -102,7 +102,7 @@ def _built_in_spec(space: Space, spec: Value) -> tuple[PyTreeSpec, set[type]]:
 
 
 @rule(_flatten_up_to)
-def _fold_flatten_up_to(space: Space, spec: Value, tree: Value) -> Value:
+def _fold_flatten_up_to(space: Space, spec: Value, tree: Value) -> Outcome:
     def run() -> Value:
         real, _ = _built_in_spec(space, spec)
         folder = _folder(space, real.none_is_leaf, real.namespace, opens_custom=False)
@@ -112,8 +112,8 @@ def _fold_flatten_up_to(space: Space, spec: Value, tree: Value) -> Value:
 
 
 @rule(_unflatten)
-def _fold_unflatten(space: Space, spec: Value, leaves: Value) -> Value:
-    def run() -> Value:
+def _fold_unflatten(space: Space, spec: Value, leaves: Value) -> Outcome:
+    def run() -> Outcome:
         real, classes = _built_in_spec(space, spec)
         folder = TreeFolder(space, bool)
         for cls in classes:

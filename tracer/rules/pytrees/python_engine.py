@@ -13,7 +13,7 @@ from tracer.heap.values import MISSING, Value
 from tracer.rules.defining import function_rule
 from tracer.rules.pytrees.skeletons import TreeFolder, fold_on_structure
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
 _FIELDS = [field.name for field in dataclasses.fields(engine.TreeSpec)]
@@ -47,12 +47,12 @@ class _EngineFolder(TreeFolder):
         """The real TreeSpec, if all its nodes are built in."""
         space = self.space
         value = space.force(value)
-        cls = space.type_of(value)
+        cls: object = space.type_of(value)
         if cls is type(engine._LEAF_SPEC):
             return engine._LEAF_SPEC
         if cls is not engine.TreeSpec or depth > 100:
             raise NotStatic
-        kind, context, children = (space.force(space.call(getattr, (value, name))) for name in _FIELDS[:3])
+        kind, context, children = (space.result_of(getattr, value, name) for name in _FIELDS[:3])
         if kind is None:
             return engine._LEAF_SPEC
         if not isinstance(kind, type):  # the function `namedtuple`, which stands for them all
@@ -81,7 +81,7 @@ class _EngineFolder(TreeFolder):
 
 
 @function_rule(_MODULE, "tree_flatten", "tree_leaves", "tree_flatten_with_path", "tree_leaves_with_path")
-def _fold_flatten(space: Space, function: Value, tree: Value, is_leaf: Value = None) -> Value:
+def _fold_flatten(space: Space, function: Value, tree: Value, is_leaf: Value = None) -> Outcome:
     if space.force(is_leaf) is not None:
         return DECLINED
     original = space.real_object(function)
@@ -94,7 +94,7 @@ def _fold_flatten(space: Space, function: Value, tree: Value, is_leaf: Value = N
 
 
 @function_rule(_MODULE, "TreeSpec.flatten_up_to")
-def _fold_flatten_up_to(space: Space, function: Value, spec: Value, tree: Value) -> Value:
+def _fold_flatten_up_to(space: Space, function: Value, spec: Value, tree: Value) -> Outcome:
     original = space.real_object(function)
 
     def run() -> Value:
@@ -105,7 +105,7 @@ def _fold_flatten_up_to(space: Space, function: Value, spec: Value, tree: Value)
 
 
 @function_rule(_MODULE, "TreeSpec.unflatten")
-def _fold_unflatten(space: Space, function: Value, spec: Value, leaves: Value) -> Value:
+def _fold_unflatten(space: Space, function: Value, spec: Value, leaves: Value) -> Outcome:
     original = space.real_object(function)
     if not issubclass(space.type_of(leaves), (list, tuple)):
         return space.then(space.call(list, (leaves,)), function, spec)

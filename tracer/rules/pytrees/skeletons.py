@@ -12,7 +12,7 @@ from tracer.heap.values import Value
 from tracer.machine.interpreter import Raised
 from tracer.settings import config
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
 
@@ -48,7 +48,7 @@ class TreeFolder(Folder):
     def setting(self, node: Value, name: str) -> Any:
         if name == "maxlen":
             return self.children(node).maxlen
-        return self.to_real(self.space.member(self.space.force(node), name))
+        return self.to_real(self.space.member(self.space.as_object(node), name))
 
     def skeleton(self, tree: Value) -> Any:
         return skeletons.skeleton_of(self, tree)
@@ -56,7 +56,8 @@ class TreeFolder(Folder):
     def from_real(self, real: Any) -> Value:
         kind = type(real)
         if kind is skeletons.Hole:
-            return real.value
+            held: Value = real.value
+            return held
         if kind is not tuple and issubclass(kind, tuple) and not self.has_seen(real):
             return self.space.new_sequence(kind, map(self.from_real, real))
         return super().from_real(real)
@@ -69,7 +70,11 @@ class TreeFolder(Folder):
                 raise NotStatic
             return
         new = space.force(space.classes.lookup(cls, "__new__"))
-        function = space.source_of(space.member(new, "__func__")) if space.type_of(new) is staticmethod else None
+        function = (
+            space.source_of(space.member(space.as_object(new), "__func__"))
+            if space.type_of(new) is staticmethod
+            else None
+        )
         is_generated = function is not None and space.gate.recognize(function, _is_generated_constructor)
         is_plain = (
             space.classes.lookup(cls, "__init__") is object.__init__
@@ -83,7 +88,7 @@ def _is_generated_constructor(function: Any) -> bool:
     return getattr(function, "__globals__", {}).get("_tuple_new") is tuple.__new__
 
 
-def fold_on_structure(space: Space, original: Any, run: Callable[[], Value]) -> Value:
+def fold_on_structure(space: Space, original: Any, run: Callable[[], Outcome]) -> Outcome:
     """The result of `run`, or DECLINED if the tree needs user code or the engine raises."""
     if not config.fold:
         return DECLINED

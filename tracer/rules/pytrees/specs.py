@@ -6,7 +6,7 @@ tuple of values. The polyfills see a spec only through the three operations that
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from optree import PyTreeSpec
 
@@ -69,7 +69,7 @@ def _get_state(space: Space, spec: Value) -> Value:
         return DECLINED
     data = _data(space, spec)
     if type(data) is not PyTreeSpec:
-        return data
+        return cast(Value, data)
     states = space.state(_Specs).states
     if spec not in states:
         states[spec] = Folder(space).from_real(data.__getstate__())
@@ -103,7 +103,7 @@ def _is_rebuildable(space: Space, spec: Value) -> bool:
     data = _data(space, spec)
     if type(data) is not PyTreeSpec:
         return spec.source is None or space.gate.probe(layout.is_rebuildable, spec.source)
-    has_custom_nodes = any(node[layout.KIND] == layout.CUSTOM for node in data.__getstate__()[0])
+    has_custom_nodes = any(node[layout.KIND] == layout.CUSTOM for node in layout.state_of(data)[0])
     return not has_custom_nodes or space.gate.probe(layout.is_rebuildable, spec.source or data)
 
 

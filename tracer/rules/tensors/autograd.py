@@ -96,9 +96,9 @@ def _alias(space: Space, tensor: Value) -> Value:
 
 
 @intrinsic
-def _may_trace_backward(space: Space, cls: Value) -> bool:
+def _may_trace_backward(space: Space, function: Value) -> bool:
     """A subgraph has no other way. Elsewhere, if it cannot be traced, the capture begins again and leaves it."""
-    graph, cls = space.graph, space.force(cls)
+    graph, cls = space.graph, space.concrete(function)
     if graph.region is not graph.main:
         return True
     is_needed = graph.fuses or space.lessons.traces_backward or space.classes.namespace(cls).source is None
@@ -139,7 +139,7 @@ def _open_scope(space: Space) -> None:
 def _end_speculation(space: Space, cls: Value, region: Obj) -> None:
     if region.data.unfused or region.data.behaviour.is_random:
         raise Unsupported("`backward` draws random numbers, or has an operation that cannot be fused")
-    if space.speculation == space.force(cls).__qualname__:
+    if space.speculation == space.concrete(cls).__qualname__:
         space.speculation = None
 
 
@@ -154,7 +154,7 @@ def _check_scope(space: Space, cls: Value, started: int) -> None:
             what = f"`{key}`" if type(key) is str else f"a {owner.cls.__name__}"
             raise Unsupported(
                 f"`backward` reads {what}, which could change between forward and backward",
-                "Store it on `ctx` in `forward`, or compile with fullgraph=False.",
+                "Store it on `ctx` in `forward`.",
             )
 
 
@@ -228,17 +228,17 @@ def _attach(
     space: Space,
     cls: Any,
     state: Value,
-    args: Value,
-    outputs: Value,
-    saved: Value,
-    constant: Value,
+    given_args: Value,
+    given_outputs: Value,
+    given_saved: Value,
+    given_constant: Value,
     materialize: Value,
     traced: tuple[Obj, tuple[bool, ...]] | None,
     started: int,
 ) -> None:
     graph, cls = space.graph, space.force(cls)
     args, outputs, saved, constant = (
-        [*map(space.force, space.force(each))] for each in (args, outputs, saved, constant)
+        space.items(each) for each in (given_args, given_outputs, given_saved, given_constant)
     )
     if any(issubclass(space.type_of(each), torch.Tensor) and type(each) is not TensorValue for each in args + outputs):
         raise Unsupported("an autograd.Function is given a tensor subclass")
@@ -260,7 +260,8 @@ def _attach(
         saved_nodes = tuple(region.data.lifted)
         module = region.data.module()
         backward = _traced_backward(module, [type(each) is TensorValue for each in outputs], has_grad)
-        differentiable = [each for each, gets in zip(args, has_grad, strict=True) if gets and each in differentiable]
+        getting = [each for each, gets in zip(args, has_grad, strict=True) if gets]
+        differentiable = [each for each in differentiable if each in getting]
     positions = [position for position, each in enumerate(outputs) if any(each is c for c in constant)]
     attach = _attacher(cls.__name__, backward, positions, space.concrete(materialize), traced is None)
     if traced is not None:

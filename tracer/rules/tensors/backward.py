@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -144,7 +145,7 @@ def _from_outside(space: Space) -> list[TensorValue]:
 
 
 def _tensors(space: Space, values: Value) -> list[TensorValue]:
-    forced = [*map(space.force, space.contents(space.force(values)))]
+    forced = space.items(values)
     tensors = [each for each in forced if type(each) is TensorValue and not space.graph.meta(each).is_opaque]
     if not tensors or len(tensors) < len(forced):
         raise Unsupported("autograd is given something other than ordinary tensors", _OUTSIDE)
@@ -159,7 +160,7 @@ def _plan(
     if graph.region is not graph.main or graph.modes.levels or graph.modes.has_outer_dual_level:
         raise Unsupported("a backward pass is run inside a transform or a subgraph", _OUTSIDE)
     plan = Pass(accumulates, inputs is not None, {"retain_graph": retains, "create_graph": creates}, space.step)
-    job = _Job(space, plan, _tensors(space, roots), [*map(space.force, space.contents(space.force(seeds)))])
+    job = _Job(space, plan, _tensors(space, roots), space.items(seeds))
     asked = None if inputs is None else _tensors(space, inputs)
     job.check_history(asked)
     leaves = [each for each in (*_from_outside(space), *graph.new_leaves) if graph.is_leaf(each)]
@@ -190,13 +191,20 @@ def _emit(space: Space, held: Obj) -> Value:
         if old and f is Found.SAME and t.node in job.history.tensors
     ]
 
-    def nodes(values: list[Any]) -> list[fx.Node | None]:
+    def nodes(values: Sequence[Value]) -> list[Any]:
         return [graph.node(each) if type(each) is TensorValue else None for each in values]
 
     if any(seed is not None and type(seed) is not TensorValue for seed in job.seeds):
         raise Unsupported("autograd is given something other than tensors", _OUTSIDE)
     _release_cleared(space, targets)
-    parts = [*map(nodes, (job.roots, job.seeds, targets, earlier, job.hooks.hooked)), job.hooks.given]
+    parts = [
+        nodes(job.roots),
+        nodes(job.seeds),
+        nodes(targets),
+        nodes(earlier),
+        nodes(job.hooks.hooked),
+        job.hooks.given,
+    ]
     operands = [*nodes(added_to), *[each for part in parts for each in part if each in graph.notes.metas]]
     behaviour = Behaviour("backward" if plan.accumulates else "grad")
     behaviour.writes, behaviour.is_checked = tuple(range(len(added_to))), True

@@ -14,15 +14,15 @@ from tracer.rules.defining import rule
 from tracer.rules.python import numbers
 from tracer.rules.tensors.operations import apply
 from tracer.rules.tensors.recording import record
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
 
-def _from_data(function: Any, space: Space, /, *args: Value, **kwargs: Value) -> Value:
+def _from_data(function: Any, space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
     data = space.force(args[0] if args else kwargs.pop("obj" if function is torch.asarray else "data", None))
     if len(args) > 1 or type(data) is TensorValue:
         return DECLINED
-    items = [*map(space.force, space.contents(data))] if issubclass(space.type_of(data), (list, tuple)) else []
+    items = space.items(data) if issubclass(space.type_of(data), (list, tuple)) else []
     if kwargs.keys() <= {"dtype", "device"}:
         if type(data) in numbers.VARIABLES and space.type_of(data) in (int, bool):
             return space.call(torch.full, ((), data), kwargs)
@@ -36,7 +36,7 @@ def _stacked(*numbers: float, **options: Any) -> torch.Tensor:
     return torch.stack([torch.tensor(number, **options) for number in numbers])
 
 
-def _from_numpy_scalars(function: Any, space: Space, data: Value, kwargs: dict[str, Value]) -> Value:
+def _from_numpy_scalars(function: Any, space: Space, data: Value, kwargs: dict[str, Value]) -> Outcome:
     """A graph holds Python's numbers, so the dtype that NumPy's would have given must be spelled out."""
     samples: dict[object, Any] = {}  # a zero of each kind in the data
 

@@ -18,7 +18,7 @@ from tracer.space.space import Space
 
 @intrinsic
 def _complain(space: Space, problem: Value) -> None:
-    raise InvalidControlFlow(space.force(problem), "Return the same structure, shapes and dtypes from both.")
+    raise InvalidControlFlow(space.concrete(problem), "Return the same structure, shapes and dtypes from both.")
 
 
 def check_alike(expected: Any, found: Any, name: str, subject: str) -> None:

@@ -64,14 +64,11 @@ function_rule("torch._dynamo.mutation_guard", "GenerationTracker.tag", "_Generat
 
 @function_rule("torch._dynamo.eval_frame", "DisableContext.__call__.<locals>._fn")
 @function_rule("torch._dynamo.external_utils", "get_nonrecursive_disable_wrapper.<locals>.nonrecursive_disable_wrapper")
-def _disabled(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _disabled(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     source = space.source_of(function)
     if source is not None and space.gate.recognize(source, _is_disabled_for_dynamos_sake):
         return space.call(space.result_of(getattr, function, "__wrapped__"), args, kwargs)
-    raise Unsupported(
-        f"`{space.name_of(function)}` is marked with torch.compiler.disable",
-        "Remove the mark, or compile with fullgraph=False.",
-    )
+    raise Unsupported(f"`{space.name_of(function)}` is marked with torch.compiler.disable", "Remove the mark.")
 
 
 def _is_disabled_for_dynamos_sake(function: Any) -> bool:
@@ -79,17 +76,17 @@ def _is_disabled_for_dynamos_sake(function: Any) -> bool:
 
 
 @function_rule("torch._compile", "_disable_dynamo.<locals>.inner")
-def _disabled_inside_torch(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _disabled_inside_torch(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     real = space.real_object(function)
     if (real.__module__, real.__name__) == ("torch.utils.checkpoint", "checkpoint"):
         return space.call(checkpoint, args, kwargs)
     if real.__module__.startswith("torch.optim") and real.__name__ == "zero_grad":
         return space.call(space.pinned(real.__wrapped__), args, kwargs)
-    return _disabled(space, function)
+    raise Unsupported(f"`{real.__module__}.{real.__qualname__}` is a part of torch that is not captured")
 
 
 @function_rule("torch._dynamo.eval_frame", "_TorchDynamoContext.__call__.<locals>.compile_wrapper")
-def _compiled_by_torch(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _compiled_by_torch(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     return space.call(space.result_of(getattr, function, "_torchdynamo_orig_callable"), args, kwargs)
 
 

@@ -23,7 +23,7 @@ from tracer.rules.tensors.operations import set_requires_grad
 from tracer.rules.tensors.overrides import overridden_field
 from tracer.rules.tensors.recording import record
 from tracer.space import rulebook
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import RuleState, Space
 
 _FROM_FAKES = (
@@ -36,7 +36,7 @@ def _field(table: dict[int, Any], names: str) -> Callable[[Callable[..., Value]]
     def register(handler: Callable[..., Value]) -> None:
         for name in filter(vars(TensorBase).__contains__, names.split()):
 
-            def access(space: Space, tensor: Value, *value: Value, name: str = name) -> Value:
+            def access(space: Space, tensor: Value, *value: Value, name: str = name) -> Outcome:
                 if (result := overridden_field(space, vars(TensorBase)[name], tensor, *value)) is not DECLINED:
                     return result
                 if type(tensor) is not TensorValue:

@@ -160,7 +160,7 @@ class TracedHooks:
         late: list[tuple[tuple[int, ...], Value, Value]] = []
 
         def group_of(tensor: TensorValue, node: Application | None) -> _Group:
-            maker = tensor.node if tensor.node in history.ops else next(iter(tensor.node.all_input_nodes), None)
+            maker = tensor.node if tensor.node in history.ops else next(iter(tensor.node.all_input_nodes), tensor.node)
             is_made_here = tensor.source is None and not tensor.is_new_leaf and maker in history.ops
             turn = (history.ops[maker], bool(node), 0) if is_made_here else _turn_of_leaf(space, history, tensor)
             return groups.setdefault((tensor, node is None), _Group(turn, tensor, node, []))

@@ -72,7 +72,7 @@ def set_requires_grad(space: Space, tensor: Value, requires_grad: Value = True) 
 
 def _rule_for_method(name: str) -> Rule:
     if Trait.CHANGES_STORAGE in traits_of(name):
-        return refusal(f"`{name}` changes or exposes the memory of a tensor", "Make a new tensor.")
+        return refusal(f"`{name}` changes or exposes the memory of a tensor", "Do that outside the compiled function.")
     if name in ("__getitem__", "__setitem__"):
         return operation(getattr(operator, name), name.strip("_"))
     return functools.partial(_apply_binary, name) if name in _BINARY_METHODS else operation(None, name)

@@ -95,11 +95,11 @@ def _items(space: Space, value: Value) -> Sequence[Value]:
     return space.contents(space.force(value)) if is_sequence else (value,)
 
 
-def handler_for(real: object) -> Rule | None:
+def handler_for(real: Any) -> Rule | None:
     """What must be tried first for a callable, in a capture that has met an override."""
     kind = type(real)
-    if kind in kinds.METHOD_DESCRIPTORS and real.__objclass__ is TensorBase:  # type: ignore[attr-defined]
-        name: str = real.__name__  # type: ignore[attr-defined]
+    if kind in kinds.METHOD_DESCRIPTORS and real.__objclass__ is TensorBase:
+        name: str = real.__name__
         return None if name in _NEVER_OVERRIDDEN else functools.partial(overridden, _shown_as(name))
     is_function = kind is types.BuiltinFunctionType and internals.is_operation(real)
     is_operator = issubclass(kind, (internals.OpOverload, internals.OpOverloadPacket))

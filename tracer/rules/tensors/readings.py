@@ -89,5 +89,5 @@ def _compare_whole(function: Any, space: Space, /, *args: Value, **kwargs: Value
     return compute_in_graph(space, function, [*(readable(space, each) for each in args[:2]), *args[2:]], bool, True)
 
 
-for _function in (torch.equal, torch.allclose):
-    rule(_function, getattr(TensorBase, _function.__name__))(functools.partial(_compare_whole, _function))
+for _comparison in (torch.equal, torch.allclose):
+    rule(_comparison, getattr(TensorBase, _comparison.__name__))(functools.partial(_compare_whole, _comparison))

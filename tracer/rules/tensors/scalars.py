@@ -55,7 +55,7 @@ def _rewrites(names: str) -> Callable[[_Rewriter], _Rewriter]:
     return register
 
 
-def _is_changing(space: Space, value: Value) -> TypeGuard[Sym | Reading]:
+def _is_changing(value: Value, space: Space) -> TypeGuard[Sym | Reading]:
     if type(value) is Reading:
         return value.cls is float or value.cls is IntOrFloat
     return type(value) is Sym and issubclass(space.type_of(value), float)
@@ -63,7 +63,7 @@ def _is_changing(space: Space, value: Value) -> TypeGuard[Sym | Reading]:
 
 def _items(space: Space, value: Value) -> list[Value] | None:
     is_sequence = type(value) is tuple or (type(value) is Obj and value.cls is list)
-    return [*map(space.force, space.contents(value))] if is_sequence else None
+    return space.items(value) if is_sequence else None
 
 
 def may_need_rewriting(space: Space, name: str, args: Sequence[Value]) -> bool:
@@ -82,7 +82,7 @@ def rewrite(space: Space, target: Any, name: str, args: Sequence[Value], kwargs:
         return space.call(_one_by_one, (name.removeprefix(_FOREACH), *args), kwargs)
     last = (_items(space, call.args[3]) or call.args[3:]) if len(args) == 4 else ()
     has_tensor_factor = type(call.factor) is TensorValue or TensorValue in map(type, last)
-    if has_tensor_factor or any(_is_changing(space, each) for each in given):
+    if has_tensor_factor or any(_is_changing(each, space) for each in given):
         for rewriter in rewriters:
             if (result := rewriter(space, call)) is not DECLINED:
                 return result
@@ -110,7 +110,7 @@ def _can_scale(space: Space, operands: Sequence[Value], factor: Value) -> bool:
         if space.graph.meta(factor).shape or factor.meta.requires_grad:
             return False
         dtypes += (torch.float16, torch.bfloat16)
-    elif not _is_changing(space, factor):
+    elif not _is_changing(factor, space):
         return False
     return all(type(each) is TensorValue and space.graph.meta(each).dtype in dtypes for each in operands)
 
@@ -156,7 +156,7 @@ def _with_value(
 def _tensor_of_number(space: Space, call: _Call) -> Outcome:
     number = call.args[0] if call.args else None
     is_floating = getattr(call.kwargs.get("dtype"), "is_floating_point", True)
-    if not _is_changing(space, number) or not call.kwargs.keys() <= {"dtype", "device"} or not is_floating:
+    if not _is_changing(number, space) or not call.kwargs.keys() <= {"dtype", "device"} or not is_floating:
         return DECLINED
     space.type_of(number)  # which decides the dtype
     return space.call(_as_tensor, (space.graph.number_as_tensor(number, torch.float64),), call.kwargs)
@@ -175,7 +175,7 @@ def _scalar_tensor(space: Space, call: _Call) -> Outcome:
 def _full(space: Space, call: _Call) -> Outcome:
     args, options = list(call.args), dict(call.kwargs)
     args += [options.pop(name) for name in ("size", "fill_value") if name in options]
-    if len(args) < 2 or not _is_changing(space, args[-1]):
+    if len(args) < 2 or not _is_changing(args[-1], space):
         return DECLINED
     space.type_of(args[-1])  # which decides the dtype
     return space.call(_filled, (call.original, *args), options)
@@ -216,7 +216,7 @@ def _arithmetic(space: Space, call: _Call) -> Outcome:
             space.type_of(each)  # an int would give an int
 
     def convert(value: Value) -> Value:
-        return space.graph.number_as_tensor(value, dtype) if _is_changing(space, value) else value
+        return space.graph.number_as_tensor(value, dtype) if _is_changing(value, space) else value
 
     return _call_converted(space, call, call.original, convert)
 
@@ -224,7 +224,7 @@ def _arithmetic(space: Space, call: _Call) -> Outcome:
 def _call_converted(
     space: Space, call: _Call, function: Value, convert: Callable[[Value], Value], *first: Value
 ) -> Outcome:
-    if not any(_is_changing(space, each) for each in (*call.args, *call.kwargs.values())):
+    if not any(_is_changing(each, space) for each in (*call.args, *call.kwargs.values())):
         return DECLINED
     keywords = {key: convert(value) for key, value in call.kwargs.items()}
     return space.call(function, [*first, *map(convert, call.args)], keywords)
@@ -241,7 +241,7 @@ def _in_dtype_of(space: Space, call: _Call, tensor: Value) -> Outcome:
         return DECLINED
 
     def convert(value: Value) -> Value:
-        return _on_device(space, value, meta.dtype, meta.device) if _is_changing(space, value) else value
+        return _on_device(space, value, meta.dtype, meta.device) if _is_changing(value, space) else value
 
     return _call_converted(space, call, call.original, convert)
 
@@ -250,9 +250,9 @@ def _meta_if_numbers_fit(space: Space, call: _Call, tensor: Value) -> Meta | Non
     if type(tensor) is not TensorValue or (meta := space.graph.meta(tensor)).dtype not in _WIDE:
         return None
     for each in (*call.args, *call.kwargs.values()) if meta.dtype is torch.float32 else ():
-        if type(each) is Reading and _is_changing(space, each):
+        if type(each) is Reading and _is_changing(each, space):
             numbers.compute_in_graph(space, check_fits_float32, (each,), bool, can_fail=True)
-        elif _is_changing(space, each) and numbers.compute(space, _overflows_float32, (each,)):
+        elif _is_changing(each, space) and numbers.compute(space, _overflows_float32, (each,)):
             return None
     return meta
 
@@ -278,7 +278,7 @@ def _clamped(space: Space, call: _Call) -> Outcome:
             made = space.call(torch.scalar_tensor, (value,), {"dtype": meta.dtype, "device": meta.device})
             assert isinstance(made, TensorValue)
             return made
-        return _on_device(space, value, meta.dtype, meta.device) if _is_changing(space, value) else value
+        return _on_device(space, value, meta.dtype, meta.device) if _is_changing(value, space) else value
 
     if not meta.is_opaque and not (meta.requires_grad and torch.is_grad_enabled()):
         return _call_converted(space, call, call.original, convert)
@@ -353,7 +353,7 @@ def _for_each(space: Space, call: _Call) -> Outcome:
     is_uniform = (
         len(dtypes) == len(devices) == 1 and dtypes <= {*_WIDE} and all(len(row) == len(lists) for row in metas)
     )
-    if has_one_number and is_uniform and _is_changing(space, number) and name.strip("_") in _WITH_ONE_NUMBER:
+    if has_one_number and is_uniform and _is_changing(number, space) and name.strip("_") in _WITH_ONE_NUMBER:
         factor = _on_device(space, number, metas[0][0].dtype, metas[0][0].device)
         return space.call(_all_at_once, (name, factor, *args[: len(lists)]))
     return space.call(_one_by_one, (name, *args), call.kwargs)

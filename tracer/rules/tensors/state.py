@@ -43,7 +43,8 @@ _REPORTING_MODULES = ("torch", "torch._C", "torch._C._autograd", "torch._C._nn",
 
 
 def _follow(getter: Any, space: Space, *args: Value) -> Value:
-    return space.native(space.graph.modes.read, getter, *space.real_object(args))
+    answer: Value = space.native(space.graph.modes.read, getter, *space.real_object(args))
+    return answer
 
 
 def _switch(setter: Any, space: Space, *args: Value) -> None:
@@ -108,8 +109,8 @@ def _enter_device(space: Space, device: torch.device) -> Value:
 
 
 @method(torch.device, "__exit__")
-def _leave_device(space: Space, device: torch.device, *error: Value) -> Value:
-    return space.graph.modes.close()
+def _leave_device(space: Space, device: torch.device, *error: Value) -> None:
+    space.graph.modes.close()
 
 
 rule(_C._autograd._profiler_enabled)(probed(_C._autograd._profiler_enabled))

@@ -65,7 +65,7 @@ def _leave(space: Space, results: tuple[Value, ...], copies_aliases: bool, is_si
 def sketch(space: Space, like: Value, shape: Value, dtype: Value) -> Value:
     """A tensor that no node gives. It only tells the metadata of a subgraph's operand, or of an operator's result."""
     graph, like = space.graph, space.force(like)
-    sizes = [*map(space.force, space.contents(space.force(shape)))]
+    sizes = space.items(shape)
     if type(like) is not TensorValue or Reading in map(type, sizes) or graph.meta(like).wrapper:
         raise Unsupported("a higher-order operator is given a subclass, or a shape that depends on data")
     sizes, dtype = [*map(graph.symbols.symint, sizes)], space.concrete(dtype)
@@ -127,7 +127,7 @@ def _emit(space: Space, name: str, regions: tuple[Obj, ...], arguments: Value, r
     op = graph.notes.ops[node]
     sources = [position for position, each in enumerate(op.operands) if graph.notes.metas[each].requires_grad]
     made: list[Value] = []
-    for leaf in map(space.force, space.contents(space.force(results))):
+    for leaf in space.items(results):
         if type(leaf) is TensorValue:
             meta = graph.meta(leaf)
             has_history = bool(sources) and torch.is_grad_enabled() and meta.dtype.is_floating_point
@@ -156,5 +156,5 @@ def region_flows(graph: Recorder, region: Region, lifted: Sequence[fx.Node]) -> 
 
 
 def tensors_among(space: Space, values: Value) -> list[TensorValue]:
-    forced = map(space.force, space.contents(space.force(values)))
+    forced = space.items(values)
     return [each for each in forced if type(each) is TensorValue]

@@ -17,7 +17,7 @@ from tracer.graph.modes import Level, SavedTensorHooks, saved_tensor_hooks
 from tracer.heap.values import Sym, Value
 from tracer.rules.defining import function_rule, rule
 from tracer.rules.tensors.operations import operation
-from tracer.space.rulebook import DECLINED
+from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import RuleState, Space
 
 _functorch = internals.functorch
@@ -87,7 +87,7 @@ for _name in (
 
 @rule(torch._C._enter_dual_level)
 def _enter_dual_level(space: Space) -> Value:
-    return _open(space, torch._C._enter_dual_level, (), torch._C._exit_dual_level, wraps=True)[0]
+    return int(_open(space, torch._C._enter_dual_level, (), torch._C._exit_dual_level, wraps=True)[0])
 
 
 @rule(torch._C._exit_dual_level)
@@ -104,7 +104,7 @@ def _use_dual(space: Space, /, *args: Value, **kwargs: Value) -> Value:
 
 @function_rule("torch.autograd.grad_mode", "inference_mode.__enter__")
 def _enter_inference_mode(space: Space, function: Value, manager: Value) -> Value:
-    mode = space.call(getattr, (manager, "mode"))
+    mode = space.result_of(getattr, manager, "mode")
     _, node = _open(space, grad_mode._enter_inference_mode, (mode,), grad_mode._exit_inference_mode, wraps=False)
     space.state(_Levels).inference_modes[space.force(manager)] = node
     return None
@@ -119,10 +119,10 @@ def _exit_inference_mode(space: Space, function: Value, manager: Value, *error: 
 
 
 @function_rule("torch._functorch.vmap", "doesnt_support_saved_tensors_hooks.<locals>.fn")
-def _without_saved_tensor_hooks(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _without_saved_tensor_hooks(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     if space.graph.modes.read(saved_tensor_hooks) is not SavedTensorHooks.NONE:
         return DECLINED
-    return space.call(space.call(getattr, (function, "__wrapped__")), args, kwargs)
+    return space.call(space.result_of(getattr, function, "__wrapped__"), args, kwargs)
 
 
 @function_rule("torch._functorch.predispatch", "lazy_load_decompositions")
