@@ -184,6 +184,8 @@ def capture(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Capture:
     """
     with exclusive.compiling():
         program = capturing.capture(capturing.Request(START, (fn, args, kwargs), Lessons(None), True, False))
+    if (cause := program.pause.cause if program.pause else program.refusal) is not None:
+        raise cause
     if program.ending is None:
         fn(*args, **kwargs)
         raise InternalError("a function raised in its capture, but not when it was called")

@@ -45,6 +45,10 @@ class NotYet(GiveUp):
     """This call sets something up, once. It runs as plain Python even under `fullgraph=True`."""
 
 
+class AroundForward(Unsupported):
+    """A hook that shards a module. Outside the compiled module's `forward`, even `fullgraph=True` allows the break."""
+
+
 class InvalidControlFlow(Unsupported):
     """The functions given to `cond` or `while_loop` do not fit together. No mode can run them."""
 

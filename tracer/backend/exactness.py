@@ -75,29 +75,40 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return table
 
 
-def _zero_unless(is_bad: torch.Tensor) -> torch.Tensor:
+def _raise_if(is_bad: torch.Tensor) -> None:
     if is_bad.item():
-        raise IndexError("index out of range")
+        raise IndexError("an index is out of range, or a check of the program's has failed")
+
+
+def _zero_unless(is_bad: torch.Tensor) -> torch.Tensor:
+    _raise_if(is_bad)
     return is_bad.clone()
 
 
 _library = torch.library.Library("polytrace", "DEF")
 _library.define("zero_unless(Tensor is_bad) -> Tensor")
+_library.define("raise_if(Tensor(a!) is_bad) -> ()")  # Inductor keeps an operation that may write
 _library.impl("zero_unless", _zero_unless, "CPU")
 _library.impl("zero_unless", torch.empty_like, "Meta")
+_library.impl("raise_if", _raise_if, "CPU")
+_library.impl("raise_if", lambda is_bad: None, "Meta")
 
 _TAKE_A_DIMENSION = (aten.gather, aten.scatter, aten.scatter_add, aten.scatter_reduce)
 _GIVE_VALID_INDICES = (aten.argmax, aten.argmin, aten.sort, aten.topk, aten.max, aten.min)
 
 
-def check_indices_first(graph: fx.Graph) -> None:
-    """A bad index in a kernel with several threads ends the process. This has each looked at beforehand."""
+def raise_outside_kernels(graph: fx.Graph) -> None:
+    """An error in a kernel with several threads ends the process, so each is raised from outside one."""
     for node in [*graph.nodes] if torch.get_num_threads() > 1 else ():
         op = getattr(node.target, "overloadpacket", None)
         if op is aten.embedding:
             node.update_arg(1, _checked(node, node.args[1], 0, may_be_negative=False))
         elif op in _TAKE_A_DIMENSION:
             node.update_arg(2, _checked(node, node.args[2], node.args[1], may_be_negative=False))
+        elif op is aten._assert_async and node.all_input_nodes[0].meta["val"].is_cpu:
+            with graph.inserting_before(node):
+                is_bad = graph.call_function(aten.logical_not.default, node.args[:1])
+            node.target, node.args = torch.ops.polytrace.raise_if.default, (is_bad,)
         elif op in (aten.index, aten.index_put):
             node.update_arg(1, [index and _checked(node, index, dim, True) for dim, index in enumerate(node.args[1])])
 

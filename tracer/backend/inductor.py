@@ -163,7 +163,7 @@ class Inductor:
 
 def _compile_inner(module: fx.GraphModule, inputs: list[Any], **options: Any) -> Any:
     if not options.get("is_backward"):
-        exactness.check_indices_first(module.graph)
+        exactness.raise_outside_kernels(module.graph)
         module.recompile()
     return internals.late.compile_fx_inner(module, inputs, **options)
 

@@ -14,7 +14,16 @@ from typing import Any
 from polyfills import registry
 from tracer import exclusive, internals
 from tracer.capturing.writer import Writer
-from tracer.errors import BreakEarlier, InternalError, InvalidControlFlow, Location, NotYet, Retry, Unsupported
+from tracer.errors import (
+    AroundForward,
+    BreakEarlier,
+    InternalError,
+    InvalidControlFlow,
+    Location,
+    NotYet,
+    Retry,
+    Unsupported,
+)
 from tracer.facts.lessons import Lessons, Overrides
 from tracer.facts.terms import Term
 from tracer.graph.isolation import leaving_no_trace
@@ -189,7 +198,7 @@ def _finish(space: Space, writer: Writer, result: Term, pause: Pause | None = No
 def _pause(space: Space, stop: Break, request: Request) -> Program:
     frames, cause = space.frames, _without_frames(stop.cause)
     cause.stack = cause.stack or user_stack(frames)
-    if request.fullgraph:
+    if request.fullgraph and not (isinstance(cause, AroundForward) and _is_outside_forward(frames)):
         raise cause
     earlier = _earlier_step(space)
     if earlier is not None:
@@ -208,6 +217,11 @@ def _pause(space: Space, stop: Break, request: Request) -> Program:
     reads_data = any(type(each) in (Reading, TensorValue) for each in (*args, getattr(function, "owner", None)))
     pause = Pause(cause, position, site, handled is not None, [*writer.from_data.values()], reads_data)
     return _finish(space, writer, writer.display([*parts, writer.display([*writer.from_data])]), pause)
+
+
+def _is_outside_forward(frames: list[Frame]) -> bool:
+    names = [frame.routine.code.co_name for frame in frames if not frame.scope.is_ours]
+    return names[:1] in (["__call__"], ["_call_impl"], ["_wrapped_call_impl"]) and "forward" not in names
 
 
 def _earlier_step(space: Space) -> int | None:

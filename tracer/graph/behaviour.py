@@ -29,6 +29,7 @@ class Behaviour:
         self.is_random = False
         self.can_fail = False  # because of the values in a tensor, and with an exception
         self.is_foreign = False  # code other than ATen's runs, which may have effects
+        self.warns = False
         self.reads_data = False  # to learn a number or a shape
         self.is_checked = False  # whether its first run may show that the capture was wrong about it
         self.writes: tuple[int, ...] = ()

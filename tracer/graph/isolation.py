@@ -25,9 +25,12 @@ class _OnThisThread:
 
     def __init__(self) -> None:
         self._thread = threading.get_ident()
+        self.has_matched = False
 
     def match(self, text: str) -> bool:
-        return threading.get_ident() == self._thread
+        is_ours = threading.get_ident() == self._thread
+        self.has_matched |= is_ours
+        return is_ours
 
 
 class Unheard:
@@ -72,6 +75,7 @@ class Isolated(Unheard):
     def __exit__(self, *error: object) -> None:
         if self._has_hooks:
             internals.pop_saved_tensor_hooks()
+        self._observer.behaviour.warns |= self._filter[1].has_matched
         super().__exit__(*error)
 
 

@@ -98,6 +98,7 @@ class Recorder(Builder):
         if (
             behaviour.reads_data
             or predicted.written
+            or behaviour.warns
             or operands.numbers
             or operands.has_jagged
             or not _UNFUSED.keys().isdisjoint(behaviour.traits)
@@ -194,6 +195,8 @@ class Recorder(Builder):
         reasons = [reason for trait, reason in _UNFUSED.items() if trait in behaviour.traits]
         if operands.has_jagged:
             reasons.append("it works on a jagged tensor")
+        if behaviour.warns and not (behaviour.is_foreign or operands.takes_objects or self.modes.wraps_tensors):
+            reasons.append("it gives a warning")
         if behaviour.reads_data:
             reasons.append("it reads the values in a tensor")
         if any(each is float or each is bool for each in operands.numbers):

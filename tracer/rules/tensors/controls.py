@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 
 from tracer import internals
-from tracer.errors import Unsupported
+from tracer.errors import AroundForward, Unsupported
 from tracer.heap.values import Obj, Value
 from tracer.machine.frame import Frame
-from tracer.rules.defining import family, function_rule, indivisible, intrinsic
+from tracer.rules.defining import family, function_rule, indivisible, intrinsic, refusal
 from tracer.rules.tensors.checkpointing import checkpoint
 from tracer.rules.tensors.recording import record
 from tracer.space.rulebook import DECLINED, RECIPES, Outcome, Rule
@@ -68,7 +68,23 @@ def _disabled(space: Space, function: Value, /, *args: Value, **kwargs: Value) -
     source = space.source_of(function)
     if source is not None and space.gate.recognize(source, _is_disabled_for_dynamos_sake):
         return space.call(space.result_of(getattr, function, "__wrapped__"), args, kwargs)
+    if source is not None and space.gate.recognize(source, _is_for_sharding):
+        _sharding_hook(space)
     raise Unsupported(f"`{space.name_of(function)}` is marked with torch.compiler.disable", "Remove the mark.")
+
+
+@function_rule("torch.distributed.fsdp._fully_shard._fsdp_common", "_dynamo_disable.<locals>.wrapper")
+def _sharding_hook(space: Space, /, *args: Value, **kwargs: Value) -> None:
+    raise AroundForward("a hook of `fully_shard` gathers or frees parameters", "Compile each sharded block by itself.")
+
+
+def _is_for_sharding(function: Any) -> bool:
+    return str(function.__module__).startswith("torch.distributed.fsdp")
+
+
+function_rule("torch._dynamo.decorators", "disable")(
+    refusal("`torch.compiler.disable` is called", "Mark the function beforehand.")
+)
 
 
 def _is_disabled_for_dynamos_sake(function: Any) -> bool:
