@@ -21,7 +21,7 @@ _MODES = ("eval", "train")
 
 def _run(architecture: Architecture) -> list[Outcome]:
     found: list[Outcome] = []
-    with forked(outcomes(architecture), patience=60) as advance:
+    with forked(outcomes(architecture)) as advance:
         try:
             for _ in _MODES:
                 found.append(advance())
@@ -68,7 +68,7 @@ def main() -> int:
     rows = [[name, *map(_cell, found)] for name, found in results.items()]
     table = pages.Table("Architectures", ["Architecture", *_MODES], rows)
     tally = _tally(list(results.values()))
-    environment = pages.environment("torch", "transformers", "timm", "torchvision")
+    environment = pages.environment("torch", "transformers", "timm", "torchvision", "torchao")
     console.print(table, tally, environment, sep="\n", highlight=False)
     if options.write:
         pages.write_measured(pages.DOCS / "models.md", [tally, environment, table.markdown()])

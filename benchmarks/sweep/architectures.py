@@ -7,6 +7,7 @@ from typing import Any
 
 import timm
 import torch
+import torchao.quantization
 import torchvision
 import transformers
 from torch import nn
@@ -59,6 +60,7 @@ _DECODERS = {
     "gpt2": _GPT,
     "gpt_neox": _TEXT,
     "gptj": _GPT | dict(rotary_dim=4),
+    "jetmoe": _TEXT | dict(num_key_value_heads=2, kv_channels=8, num_local_experts=4, num_experts_per_tok=2),
     "llama": _GROUPED,
     "mistral": _GROUPED,
     "mixtral": _GROUPED | dict(num_local_experts=4),
@@ -110,6 +112,12 @@ _TORCHVISION: dict[str, Callable[..., nn.Module]] = {
     "vit": functools.partial(_models.VisionTransformer, 64, 16, 2, 4, 32, 64),
 }
 
+_QUANTIZATIONS = {
+    "llama_int8": torchao.quantization.Int8DynamicActivationInt8WeightConfig,
+    "llama_int8_weight_only": torchao.quantization.Int8WeightOnlyConfig,
+    "llama_int4_weight_only": functools.partial(torchao.quantization.IntxWeightOnlyConfig, torch.int4),
+}
+
 
 def _text() -> dict[str, Any]:
     mask = torch.ones(2, 8, dtype=torch.long)
@@ -133,6 +141,18 @@ def _classifier(make: Callable[..., nn.Module], *args: Any, **settings: Any) -> 
     return make(*args, num_classes=10, **settings), {"x": torch.randn(2, 3, 64, 64)}
 
 
+def _frozen_llama(**settings: Any) -> Built:
+    """Neither quantized weights nor flex attention on a CPU have a backward pass."""
+    model, inputs = _from_config(transformers.AutoModelForCausalLM, "llama", _GROUPED | settings, _text)
+    return model.requires_grad_(False), inputs
+
+
+def _quantized_llama(config: Callable[[], Any]) -> Built:
+    model, inputs = _frozen_llama()
+    torchao.quantization.quantize_(model, config())
+    return model, inputs
+
+
 def architectures() -> Iterator[Architecture]:
     for auto, configs, inputs in (
         (transformers.AutoModelForMaskedLM, _ENCODERS, _text),
@@ -143,6 +163,10 @@ def architectures() -> Iterator[Architecture]:
         for name, settings in configs.items():
             build = functools.partial(_from_config, auto, name, settings, inputs)
             yield Architecture("transformers", name, build)
+    build = functools.partial(_frozen_llama, attn_implementation="flex_attention")
+    yield Architecture("transformers", "llama_flex_attention", build)
+    for name, config in _QUANTIZATIONS.items():
+        yield Architecture("torchao", name, functools.partial(_quantized_llama, config))
     for name, settings in _TIMM.items():
         build = functools.partial(_classifier, timm.create_model, name, **settings)
         yield Architecture("timm", name, build)

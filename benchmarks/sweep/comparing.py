@@ -33,8 +33,8 @@ def _step(model: nn.Module, inputs: dict[str, Any]) -> dict[str, Tensor]:
         if isinstance(leaf, Tensor)
     }
     # Random weights, because a plain sum has no gradient through a final normalisation.
-    terms = [(y * torch.randn_like(y)).sum() for y in outputs.values() if y.requires_grad]
-    torch.stack(terms).sum().backward()
+    if terms := [(y * torch.randn_like(y)).sum() for y in outputs.values() if y.requires_grad]:
+        torch.stack(terms).sum().backward()
     gradients = {f"{name}.grad": p.grad for name, p in model.named_parameters()}
     found = outputs | gradients | dict(model.named_buffers())
     return {name: tensor for name, tensor in found.items() if tensor is not None}
