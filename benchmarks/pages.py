@@ -1,4 +1,4 @@
-"""Tables, for the terminal and for the measured part of a page under docs/."""
+"""Tables, for the terminal and for the measured parts of a page under docs/."""
 
 import dataclasses
 import importlib.metadata
@@ -13,7 +13,6 @@ import rich.table
 from rich.text import Text
 
 DOCS = Path(__file__).parent.parent / "docs"
-_BEGIN, _END = "<!-- begin measured -->", "<!-- end measured -->"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Table:
     def markdown(self) -> str:
         lines = [self.header, ["---"] * len(self.header), *self.rows]
         body = "\n".join(f"| {' | '.join(map(_escape, line))} |" for line in lines)
-        return f"### {self.title}\n\n{body}"
+        return f"### {self.title}\n\n{body}" if self.title else body
 
 
 def _escape(cell: str) -> str:
@@ -52,8 +51,11 @@ def environment(*packages: str) -> str:
     )
 
 
-def write_measured(page: Path, paragraphs: Iterable[str]) -> None:
-    """Replace what lies between the page's two markers."""
+def write_measured(page: Path, paragraphs: Iterable[str], section: str = "") -> None:
+    """Replace what lies between the two markers of a section. One that the page lacks is added at its end."""
+    begin, end = (f"<!-- {word} measured{section and ': '}{section} -->" for word in ("begin", "end"))
     text = page.read_text(encoding="utf-8")
-    before, after = text[: text.index(_BEGIN)], text[text.index(_END) :]
-    page.write_text(before + "\n\n".join([_BEGIN, *paragraphs, after]), encoding="utf-8")
+    if begin not in text:
+        text += f"\n{begin}\n{end}\n"
+    before, after = text[: text.index(begin)], text[text.index(end) :]
+    page.write_text(before + "\n\n".join([begin, *paragraphs, after]), encoding="utf-8")

@@ -10,7 +10,8 @@ from benchmarks.results import Row, by_measure, mean_ratio
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:
-    groups = by_measure(row for row in rows if row.ratio is not None and row.measure.columns[0] == "polytrace")
+    ours = (row for row in rows if row.ratio is not None and row.measure.columns[0] == "polytrace")
+    groups = by_measure(sorted(ours, key=lambda row: row.measure.title))
     figure = Figure(figsize=(9, 1.5 + 0.36 * len(groups)), layout="constrained")
     axes = figure.subplots()
     for line, (measure, group) in enumerate(groups.items()):

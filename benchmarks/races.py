@@ -2,15 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from benchmarks.forking import ChildFailure, forked
-from benchmarks.programs import Program
+from benchmarks.children import ChildFailure
+from benchmarks.measuring import FirstRound
 from benchmarks.results import Figure
-from benchmarks.trials import Contender, FirstRound, prepare_parent, trial
+
+Child = contextlib.AbstractContextManager[Callable[[], Any]]
+"""It gives its `FirstRound`, and then the seconds of a later call as often as it is asked."""
 
 _CHEAP_SECONDS = 1.0
+_TURNS_SECONDS, _FEWEST_TURNS = 20.0, 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Effort:
 
 FULL = Effort(captures=3, batches=12)
 QUICK = Effort(captures=1, batches=4)
+ONCE = Effort(captures=1, batches=0)
 
 
 @dataclasses.dataclass
@@ -52,23 +57,25 @@ class Standing:
                 self.failure = failure
 
 
-def race(
-    program: Program, contenders: Sequence[Contender], effort: Effort, *, inductor: bool = False, memory: bool = False
-) -> list[Standing]:
+def _take_turns(standings: Sequence[Standing], children: Iterable[Child], batches: int) -> None:
     """Only one child runs at a time, and they take turns, so that noise falls on all alike."""
-    prepare_parent(inductor)
-    standings = [Standing() for _ in contenders]
+    with contextlib.ExitStack() as stack:
+        runners = list(zip(standings, map(stack.enter_context, children), strict=True))
+        for standing, advance in runners:
+            standing.record(standing.first_rounds, advance)
+        deadline = time.perf_counter() + _TURNS_SECONDS
+        for turn in range(batches):
+            if turn >= _FEWEST_TURNS and time.perf_counter() > deadline:
+                break
+            for standing, advance in runners:
+                standing.record(standing.later_calls, advance)
+
+
+def race(children: Sequence[Callable[[], Child]], effort: Effort) -> list[Standing]:
+    """Each of `children` starts one contender's process."""
+    standings = [Standing() for _ in children]
     for attempt in range(effort.captures):
-        with contextlib.ExitStack() as stack:
-            children = [
-                stack.enter_context(forked(trial(each, program, inductor=inductor, memory=memory)))
-                for each in contenders
-            ]
-            for standing, advance in zip(standings, children, strict=True):
-                standing.record(standing.first_rounds, advance)
-            for _ in range(0 if attempt else effort.batches):
-                for standing, advance in zip(standings, children, strict=True):
-                    standing.record(standing.later_calls, advance)
+        _take_turns(standings, (start() for start in children), 0 if attempt else effort.batches)
         if any(each.seconds > _CHEAP_SECONDS for s in standings for each in s.first_rounds):
             break
     return standings

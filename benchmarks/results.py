@@ -4,20 +4,26 @@ import dataclasses
 import statistics
 from collections.abc import Iterable
 
-from benchmarks.forking import ChildFailure
+from benchmarks.children import ChildFailure
 
 Figure = float | ChildFailure
 
 
 @dataclasses.dataclass(frozen=True)
 class Measure:
-    title: str
+    quantity: str
+    subject: str
+    """Measures of one subject share a table."""
     mean_target: float | None = None
     """For the geometric mean of the rows' ratios."""
     columns: tuple[str, str] = ("polytrace", "torch.compile")
     unit: str = "s"
     is_growth: bool = False
     """Whether a ratio says how a cost of ours grows, so that targets are upper bounds."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.quantity}: {self.subject}"
 
     def meets(self, ratio: float, target: float) -> bool:
         return ratio <= target if self.is_growth else ratio >= target
@@ -30,7 +36,6 @@ class Row:
     first: Figure
     second: Figure
     target: float | None = None
-    note: str = ""
 
     @property
     def ratio(self) -> float | None:
@@ -44,7 +49,7 @@ def by_measure(rows: Iterable[Row]) -> dict[Measure, list[Row]]:
     groups: dict[Measure, list[Row]] = {}
     for row in rows:
         groups.setdefault(row.measure, []).append(row)
-    return dict(sorted(groups.items(), key=lambda group: group[0].title))
+    return groups
 
 
 def mean_ratio(rows: Iterable[Row]) -> float | None:

@@ -5,15 +5,17 @@ import functools
 import gc
 import importlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks.programs import PROGRAMS, Kind, Program, models, published
-from benchmarks.races import Effort, Standing, race
+from benchmarks.children import forked
+from benchmarks.commands import Job
+from benchmarks.measuring import timings
+from benchmarks.programs import PROGRAMS, Kind, Program, published
+from benchmarks.races import ONCE, Effort, Standing, race
 from benchmarks.results import Measure, Row
-from benchmarks.trials import BRIDGE, CAPTURE, EXPLAIN, OURS, TORCH, TORCH_EXPLAIN, Contender, timings
+from benchmarks.trials import BRIDGE, CAPTURE, EXPLAIN, OURS, TORCH, TORCH_EXPLAIN, Contender, prepare_parent, trial
 
-_ONCE = Effort(captures=1, batches=0)
 _MAX_GROWTH = 12
 
 
@@ -36,11 +38,9 @@ _BRIDGE_TARGETS = {"optree.map/1000": 1, "optree.is_leaf/100": 1, "optree.flatte
 _CORE_FAMILIES = ("optree.map", "optree.flatten_unflatten")
 
 
-class Job(NamedTuple):
-    name: str
-    run: Callable[[Effort], Iterator[Row]]
-    is_slow: bool
-    """Whether a quick run leaves it out."""
+def _race(program: Program, contenders: Sequence[Contender], effort: Effort, *, memory: bool = False) -> list[Standing]:
+    prepare_parent()
+    return race([lambda each=each: forked(trial(each, program, memory=memory)) for each in contenders], effort)
 
 
 def _without_later_calls(effort: Effort) -> Effort:
@@ -49,16 +49,16 @@ def _without_later_calls(effort: Effort) -> Effort:
 
 @functools.cache
 def _beside_torch(program: Program, effort: Effort) -> list[Standing]:
-    return race(program, (OURS, TORCH), effort)
+    return _race(program, (OURS, TORCH), effort)
 
 
 def _compile(program: Program, effort: Effort) -> Iterator[Row]:
     ours, theirs = _beside_torch(program, effort)
     targets, kind = _TARGETS[program.kind], program.kind.value
-    capture = Measure(f"Capture: {kind}", targets.mean_capture)
+    capture = Measure("Capture", kind, targets.mean_capture)
     floor = 10 if program.family in _CORE_FAMILIES else targets.each_capture
     yield Row(capture, program.name, ours.capture, theirs.capture, floor)
-    overhead = Measure(f"Overhead of a later call: {kind}", targets.each_overhead)
+    overhead = Measure("Overhead of a later call", kind, targets.each_overhead)
     yield Row(overhead, program.name, ours.later_call, theirs.later_call, targets.each_overhead)
 
 
@@ -70,29 +70,29 @@ def _published(program: Program, effort: Effort) -> Iterator[Row]:
 
 def _against_stock(contender: Contender, measure: Measure, program: Program, effort: Effort) -> Row:
     """Reuses torch.compile's figure from earlier in the run, which takes long to get."""
-    (ours,) = race(program, (contender,), _without_later_calls(effort))
+    (ours,) = _race(program, (contender,), _without_later_calls(effort))
     return Row(measure, program.name, ours.capture, _beside_torch(program, effort)[1].capture)
 
 
 def _capture(program: Program, effort: Effort) -> Iterator[Row]:
-    measure = Measure("Entry point: capture", columns=("tracer.capture", "torch.compile"))
+    measure = Measure("Capture", "other entry points", columns=("tracer.capture", "torch.compile"))
     yield _against_stock(CAPTURE, measure, program, effort)
 
 
 def _bridge(program: Program, effort: Effort) -> Iterator[Row]:
-    measure = Measure("Entry point: the bridge", columns=("bridged", "stock torch.compile"))
+    measure = Measure("Capture", "the bridge", columns=("bridged", "stock torch.compile"))
     row = _against_stock(BRIDGE, measure, program, effort)
     yield dataclasses.replace(row, target=_BRIDGE_TARGETS.get(program.name))
 
 
 def _explain(program: Program, effort: Effort) -> Iterator[Row]:
-    measure = Measure("Entry point: explain", columns=("tracer.explain", "torch._dynamo.explain"))
-    ours, theirs = race(program, (EXPLAIN, TORCH_EXPLAIN), _without_later_calls(effort))
+    measure = Measure("Explain", "other entry points", columns=("tracer.explain", "torch._dynamo.explain"))
+    ours, theirs = _race(program, (EXPLAIN, TORCH_EXPLAIN), _without_later_calls(effort))
     yield Row(measure, program.name, ours.capture, theirs.capture)
 
 
 def _plain(program: Program, effort: Effort) -> Iterator[Row]:
-    measure = Measure("Entry point: polyfills.pytree, plain", columns=("ours", "torch's engine"))
+    measure = Measure("Round trip", "with no compiler", columns=("polyfills.pytree", "torch's engine"))
     case = program.build()
     engine = PROGRAMS[f"torch_pytree.flatten_unflatten/{program.size}"].build()
     turns = zip(*(timings(each.function, list(case.calls)) for each in (case, engine)), strict=True)
@@ -101,40 +101,25 @@ def _plain(program: Program, effort: Effort) -> Iterator[Row]:
 
 
 def _memory(program: Program, effort: Effort) -> Iterator[Row]:
-    ours, theirs = race(program, (OURS, TORCH), _ONCE, memory=True)
-    measure = Measure("Memory during capture", 2, unit="B")
+    ours, theirs = _race(program, (OURS, TORCH), ONCE, memory=True)
+    measure = Measure("Peak", "memory during capture", 2, unit="B")
     yield Row(measure, program.name, ours.memory, theirs.memory, 2)
 
 
 def _scaling(steps: int, program: Program, effort: Effort) -> Iterator[Row]:
     columns = ("smaller", "ten times larger")
-    time = Measure("Scaling of capture time", None, columns, is_growth=True)
-    memory = Measure("Scaling of capture memory", None, columns, "B", is_growth=True)
+    time = Measure("Time", "scaling of capture", None, columns, is_growth=True)
+    memory = Measure("Memory", "scaling of capture", None, columns, "B", is_growth=True)
     programs = [program.resized(program.size * 10**step) for step in range(steps + 1)]
-    times = [race(each, (OURS,), _without_later_calls(effort))[0].capture for each in programs]
-    peaks = [race(each, (OURS,), _ONCE, memory=True)[0].memory for each in programs]
+    times = [_race(each, (OURS,), _without_later_calls(effort))[0].capture for each in programs]
+    peaks = [_race(each, (OURS,), ONCE, memory=True)[0].memory for each in programs]
     for measure, figures in ((time, times), (memory, peaks)):
         for each, pair in zip(programs, itertools.pairwise(figures), strict=False):
             yield Row(measure, f"{each.name} to {each.size * 10}", *pair, _MAX_GROWTH)
 
 
-def _inductor(program: Program, effort: Effort) -> Iterator[Row]:
-    race(program, (OURS, TORCH), _ONCE, inductor=True)  # fills the disk cache
-    longer = dataclasses.replace(effort, batches=4 * effort.batches)
-    ours, theirs = race(program, (OURS, TORCH), longer, inductor=True)
-    hits = [
-        "hit" if each.first_rounds and all(r.hit_disk_cache for r in each.first_rounds) else "MISS"
-        for each in (ours, theirs)
-    ]
-    first = Measure("Inductor: first call with a warm disk cache", 5)
-    note = "cache: ours {}, torch's {}".format(*hits)
-    yield Row(first, program.name, ours.capture, theirs.capture, note=note)
-    later = Measure("Inductor: later calls", 1)
-    yield Row(later, program.name, ours.later_call, theirs.later_call, 1)
-
-
 def jobs() -> Iterator[Job]:
-    """Those of model libraries and Inductor come last, because every child after them inherits their imports."""
+    """Those of model libraries come last, because every child after them inherits their imports."""
 
     def each(
         prefix: str, run: Callable[[Program, Effort], Iterator[Row]], *programs: Program | str, is_slow: bool = False
@@ -162,6 +147,3 @@ def jobs() -> Iterator[Job]:
     yield from each("scaling", functools.partial(_scaling, 1), *user_code)
     yield from each("scaling", functools.partial(_scaling, 1), "transformer/12")
     yield from each("compile", _published, *map(published.program, published.SAMPLE), is_slow=True)
-    inference = Program("transformer_forward", 12, Kind.MODEL, models.transformer_inference)
-    training = Program("transformer_forward_backward", 2, Kind.MODEL, models.transformer_training)
-    yield from each("inductor", _inductor, "optree.adam/40", inference, training, is_slow=True)

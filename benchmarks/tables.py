@@ -1,8 +1,8 @@
-"""Rows as tables: one for each measure, and a summary."""
+"""Rows as tables: one for each subject, and a summary."""
 
 from collections.abc import Sequence
 
-from benchmarks.forking import ChildFailure
+from benchmarks.children import ChildFailure
 from benchmarks.pages import Table
 from benchmarks.results import Figure, Measure, Row, by_measure, mean_ratio
 
@@ -38,29 +38,37 @@ def _is_missed(row: Row) -> bool:
     return row.target is not None and not row.measure.meets(row.ratio, row.target)
 
 
+def _judged(text: str, measure: Measure, ratio: float | None, target: float | None) -> str:
+    return "; ".join(filter(None, (text, _verdict(measure, ratio, target))))
+
+
+def _cell(row: Row | None) -> str:
+    if row is None:
+        return ""
+    figures = ", ".join(_figure(each, row.measure.unit) for each in (row.first, row.second))
+    return _judged(f"{_ratio(row.ratio)} ({figures})".strip(), row.measure, row.ratio, row.target)
+
+
+def _subject(subject: str, rows: Sequence[Row]) -> Table:
+    """A line for each program, and a column for each measure."""
+    groups, found = by_measure(rows), {(row.name, row.measure): row for row in rows}
+    names = dict.fromkeys(row.name for row in rows)
+    lines = [[name, *(_cell(found.get((name, measure))) for measure in groups)] for name in names]
+    if any(measure.mean_target for measure in groups):
+        means = {measure: mean_ratio(group) for measure, group in groups.items()}
+        lines.append(["Geometric mean", *(_judged(_ratio(x), m, x, m.mean_target) for m, x in means.items())])
+    header = [f"{measure.quantity} ({', '.join(measure.columns)})" for measure in groups]
+    return Table("", [subject[0].upper() + subject[1:], *header], lines)
+
+
 def details(rows: Sequence[Row]) -> list[Table]:
-    return [
-        Table(
-            measure.title,
-            ["Program", *measure.columns, "Ratio", "Target"],
-            [
-                [
-                    f"{row.name} ({row.note})" if row.note else row.name,
-                    _figure(row.first, measure.unit),
-                    _figure(row.second, measure.unit),
-                    _ratio(row.ratio),
-                    _verdict(measure, row.ratio, row.target),
-                ]
-                for row in group
-            ],
-        )
-        for measure, group in by_measure(rows).items()
-    ]
+    subjects = dict.fromkeys(row.measure.subject for row in rows)
+    return [_subject(each, [row for row in rows if row.measure.subject == each]) for each in subjects]
 
 
 def summary(rows: Sequence[Row]) -> Table:
     lines = []
-    for measure, group in by_measure(rows).items():
+    for measure, group in by_measure(sorted(rows, key=lambda row: row.measure.title)).items():
         mean, misses = mean_ratio(group), sum(map(_is_missed, group))
         ratios = [row.ratio for row in group if row.ratio is not None]
         worst = (max if measure.is_growth else min)(ratios, default=None)
@@ -85,4 +93,4 @@ def failures(rows: Sequence[Row]) -> Table:
         for column, figure in zip(row.measure.columns, (row.first, row.second), strict=True)
         if isinstance(figure, ChildFailure)
     }
-    return Table("Rows with no ratio", ["Program", "Contender", "Outcome", "Why"], list(found))
+    return Table("", ["Rows with no ratio", "Contender", "Outcome", "Why"], list(found))

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import torch
 
-Function = Callable[..., Any]
+from benchmarks.measuring import Function
+
 _Builder = TypeVar("_Builder", bound=Callable[[int], "Case"])
 
 
@@ -26,15 +27,10 @@ class Case:
     function: Function
     calls: Sequence[tuple[Any, ...]]
     """The arguments of each call in one round."""
-    differentiate: Sequence[torch.Tensor] = ()
-    """If given, each call is followed by a backward pass to these tensors."""
 
     def run(self, function: Function) -> list[Any]:
         """One round of calls to `function`, which is `self.function` or a compiled form of it."""
-        results = [function(*args) for args in self.calls]
-        if self.differentiate:
-            return [(y, torch.autograd.grad(y.square().sum(), self.differentiate)) for y in results]
-        return results
+        return [function(*args) for args in self.calls]
 
 
 @dataclasses.dataclass(frozen=True)

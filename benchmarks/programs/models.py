@@ -6,14 +6,14 @@ from torch.nn import functional
 
 from benchmarks.programs.catalog import Case, Kind, program
 
-WIDTH, HEADS, VOCABULARY = 32, 4, 64
+HEADS, VOCABULARY = 4, 64
 
 
 class Attention(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.project_in = nn.Linear(WIDTH, 3 * WIDTH)
-        self.project_out = nn.Linear(WIDTH, WIDTH)
+        self.project_in = nn.Linear(width, 3 * width)
+        self.project_out = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         batch, length, width = x.shape
@@ -26,11 +26,11 @@ class Attention(nn.Module):
 
 
 class TransformerBlock(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.attend = nn.Sequential(nn.LayerNorm(WIDTH), Attention())
+        self.attend = nn.Sequential(nn.LayerNorm(width), Attention(width))
         self.feed = nn.Sequential(
-            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -39,11 +39,11 @@ class TransformerBlock(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self, depth: int) -> None:
+    def __init__(self, depth: int, width: int = 32) -> None:
         super().__init__()
-        self.embed = nn.Embedding(VOCABULARY, WIDTH)
-        self.blocks = nn.ModuleList(TransformerBlock() for _ in range(depth))
-        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCABULARY))
+        self.embed = nn.Embedding(VOCABULARY, width)
+        self.blocks = nn.ModuleList(TransformerBlock(width) for _ in range(depth))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, VOCABULARY))
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.embed(tokens)
@@ -88,12 +88,3 @@ def transformer(depth: int) -> Case:
 @program("resnet", Kind.MODEL, 34)
 def resnet(depth: int) -> Case:
     return Case(ResNet(depth), [(torch.randn(2, 3, 64, 64),)])
-
-
-def transformer_inference(depth: int) -> Case:
-    return Case(Transformer(depth).requires_grad_(False), transformer(0).calls)
-
-
-def transformer_training(depth: int) -> Case:
-    model = Transformer(depth)
-    return Case(model, transformer(0).calls, differentiate=list(model.parameters()))

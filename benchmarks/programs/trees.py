@@ -14,7 +14,8 @@ import torch.utils._cxx_pytree as cxx_pytree
 import torch.utils._pytree as python_pytree
 from torch import Tensor
 
-from benchmarks.programs.catalog import Case, Function, Kind, program
+from benchmarks.measuring import Function
+from benchmarks.programs.catalog import Case, Kind, program
 from polyfills import pytree
 
 NAMESPACE = "benchmarks"
@@ -76,6 +77,17 @@ def mixed(size: int) -> list[Any]:
     ]
 
 
+def slots(size: int) -> dict[str, Any]:
+    """An optimizer's state: blocks of namedtuples, over tensors of three ranks and many shapes."""
+
+    def moments(*shape: int) -> Moments:
+        return Moments(torch.randn(shape), torch.rand(shape))
+
+    return {
+        f"block{i}": Pair(moments(2 + i % 7, 2 + i % 3, *[3] * (i % 2)), [moments(2 + i % 7)]) for i in range(size // 4)
+    }
+
+
 def _over(
     family: str, *makers: Callable[[int], Any], sizes: tuple[int, ...] = SMALL_AND_LARGE
 ) -> Callable[[Function], Function]:
@@ -100,6 +112,10 @@ def _shared_by_engines(name: str, engine: ModuleType, **namespace: str) -> None:
     @_over(f"{name}.mixed", mixed)
     def squash(tree: Any) -> Any:
         return engine.tree_map(lambda x: x.tanh() + 1, tree)
+
+    @_over(f"{name}.namedtuples", slots, slots, sizes=(40, 200))
+    def average(old: Any, new: Any) -> Any:
+        return engine.tree_map(lambda a, b: a.lerp(b, 0.1), old, new)
 
     @_over(f"{name}.custom_nodes", layers)
     def halve(tree: Any) -> Any:
@@ -150,6 +166,13 @@ def optree_decay(tree: Any) -> Any:
 @_over("torch_pytree.paths", parameters)
 def torch_decay(tree: Any) -> Any:
     return python_pytree.tree_map_with_path(lambda path, x: x * (0.9 if path[-1].key == "weight" else 1), tree)
+
+
+@_over("torch_pytree.keystr", parameters)
+def torch_decay_by_name(tree: Any) -> Any:
+    return python_pytree.tree_map_with_path(
+        lambda path, x: x * (1 if "bias" in python_pytree.keystr(path) else 0.9), tree
+    )
 
 
 @_over("optree.accessors", parameters, parameters)

@@ -10,7 +10,7 @@ import torch
 from rich.console import Console
 
 from benchmarks import pages
-from benchmarks.forking import ChildFailure, forked
+from benchmarks.children import ChildFailure, forked
 from benchmarks.progress import tracked
 from benchmarks.sweep.architectures import Architecture, architectures
 from benchmarks.sweep.comparing import ONE_GRAPH, Outcome, outcomes

@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
 import tracer
-from benchmarks.forking import ChildFailure, summary
+from benchmarks.children import ChildFailure, summary
 from benchmarks.sweep.architectures import Architecture
 
 ONE_GRAPH = "one graph"

@@ -1,0 +1,69 @@
+"""How a child times, weighs and checks a call. It imports no compiler, so that a new process pays for its own."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten
+
+from benchmarks.children import ChildFailure
+
+Function = Callable[..., Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class FirstRound:
+    seconds: float
+    peak_bytes: int
+    """Zero unless memory was traced."""
+
+
+def cpu_seconds() -> float:
+    """With those of the C++ compiler."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def timings(function: Function, calls: list[tuple[Any, ...]], batch_seconds: float = 0.01) -> Iterator[float]:
+    """The mean seconds of a call, over one batch after another."""
+    rounds = 1
+    while True:
+        batch = calls * rounds
+        started = time.perf_counter()
+        for args in batch:
+            function(*args)
+        seconds = time.perf_counter() - started
+        yield seconds / len(batch)
+        rounds = max(1, int(rounds * batch_seconds / seconds))
+
+
+def peak_tensor_bytes(step: Callable[[], object], device: str) -> int:
+    """The most that two steps hold at once, so with the gradients that the first leaves, but not the weights."""
+    activity = torch.profiler.ProfilerActivity.CPU  # it hears the allocators of all devices
+    with torch.profiler.profile(activities=[activity], profile_memory=True) as profile:
+        step()
+        step()
+    events = profile.profiler.kineto_results.events()
+    changes = [each for each in events if each.name() == "[memory]" and each.device_type().name == device.upper()]
+    held = peak = 0
+    for change in sorted(changes, key=lambda each: each.start_ns()):
+        held += change.nbytes()
+        peak = max(peak, held)
+    return peak
+
+
+def check(results: Any, expected: Any) -> None:
+    (leaves, structure), (expected_leaves, expected_structure) = map(tree_flatten, (results, expected))
+    if structure != expected_structure:
+        raise ChildFailure("wrong", "the result's structure is not plain Python's")
+    for leaf, wanted in zip(leaves, expected_leaves, strict=True):
+        if isinstance(wanted, torch.Tensor):
+            scale = max(1, wanted.abs().max().item())  # a sum rounds by its terms, not by its result
+            is_same = leaf.shape == wanted.shape and torch.allclose(leaf, wanted, 1e-3, 1e-4 * scale)
+        else:
+            is_same = leaf == wanted
+        if not is_same:
+            raise ChildFailure("wrong", "a value is not plain Python's")
