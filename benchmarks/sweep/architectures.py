@@ -147,6 +147,12 @@ def _frozen_llama(**settings: Any) -> Built:
     return model.requires_grad_(False), inputs
 
 
+def _flex_llama() -> Built:
+    """With no padding mask, on whose values transformers would branch."""
+    model, inputs = _frozen_llama(attn_implementation="flex_attention")
+    return model, {"input_ids": inputs["input_ids"]}
+
+
 def _quantized_llama(config: Callable[[], Any]) -> Built:
     model, inputs = _frozen_llama()
     torchao.quantization.quantize_(model, config())
@@ -163,8 +169,7 @@ def architectures() -> Iterator[Architecture]:
         for name, settings in configs.items():
             build = functools.partial(_from_config, auto, name, settings, inputs)
             yield Architecture("transformers", name, build)
-    build = functools.partial(_frozen_llama, attn_implementation="flex_attention")
-    yield Architecture("transformers", "llama_flex_attention", build)
+    yield Architecture("transformers", "llama_flex_attention", _flex_llama)
     for name, config in _QUANTIZATIONS.items():
         yield Architecture("torchao", name, functools.partial(_quantized_llama, config))
     for name, settings in _TIMM.items():

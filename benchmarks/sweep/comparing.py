@@ -67,7 +67,9 @@ def _compare(model: nn.Module, inputs: dict[str, Any], fullgraph: bool) -> Outco
         return graph.forward
 
     compiled = tracer.compile(copy.deepcopy(model), backend=backend, fullgraph=fullgraph)
-    difference = _difference(_step(compiled, inputs), _step(copy.deepcopy(model), inputs))
+    actual = _step(compiled, inputs)
+    with torch.compiler.set_stance("force_eager"):  # transformers compiles flex attention by itself
+        difference = _difference(actual, _step(copy.deepcopy(model), inputs))
     verdict = "differs" if difference else ONE_GRAPH if fullgraph and len(graphs) == 1 else "breaks"
     return Outcome(verdict, difference or "", len(graphs), sum(len(g.graph.nodes) for g in graphs))
 
