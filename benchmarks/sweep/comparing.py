@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import keystr, tree_leaves_with_path
 
 import tracer
-from benchmarks.forking import ChildFailure, summary
+from benchmarks.children import ChildFailure, summary
 from benchmarks.sweep.architectures import Architecture
 
 ONE_GRAPH = "one graph"
@@ -33,8 +33,8 @@ def _step(model: nn.Module, inputs: dict[str, Any]) -> dict[str, Tensor]:
         if isinstance(leaf, Tensor)
     }
     # Random weights, because a plain sum has no gradient through a final normalisation.
-    terms = [(y * torch.randn_like(y)).sum() for y in outputs.values() if y.requires_grad]
-    torch.stack(terms).sum().backward()
+    if terms := [(y * torch.randn_like(y)).sum() for y in outputs.values() if y.requires_grad]:
+        torch.stack(terms).sum().backward()
     gradients = {f"{name}.grad": p.grad for name, p in model.named_parameters()}
     found = outputs | gradients | dict(model.named_buffers())
     return {name: tensor for name, tensor in found.items() if tensor is not None}
@@ -67,7 +67,9 @@ def _compare(model: nn.Module, inputs: dict[str, Any], fullgraph: bool) -> Outco
         return graph.forward
 
     compiled = tracer.compile(copy.deepcopy(model), backend=backend, fullgraph=fullgraph)
-    difference = _difference(_step(compiled, inputs), _step(copy.deepcopy(model), inputs))
+    actual = _step(compiled, inputs)
+    with torch.compiler.set_stance("force_eager"):  # transformers compiles flex attention by itself
+        difference = _difference(actual, _step(copy.deepcopy(model), inputs))
     verdict = "differs" if difference else ONE_GRAPH if fullgraph and len(graphs) == 1 else "breaks"
     return Outcome(verdict, difference or "", len(graphs), sum(len(g.graph.nodes) for g in graphs))
 
