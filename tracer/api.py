@@ -115,7 +115,7 @@ def _wrap(function: Callable[..., Any], cache: segments.Cache) -> Callable[..., 
         if is_dynamo_compiling():
             return function(*args, **kwargs)
         if (stance := stances.current()) is not None and (other := cache.under(stance)) is not cache:
-            return function(*args, **kwargs) if other is None else calls.run(other, (function, args, kwargs))
+            return function(*args, **kwargs) if other is None else calls.start(other, (function, args, kwargs))
         latest = cache.start.entries[:1]
         for entry in latest:
             result = entry.run(function, args, kwargs)
@@ -125,7 +125,7 @@ def _wrap(function: Callable[..., Any], cache: segments.Cache) -> Callable[..., 
                 return calls.finish(cache, cache.start, (function, args, kwargs), entry, result)
         if torch.compiler.is_exporting():
             return function(*args, **kwargs)
-        return calls.run(cache, (function, args, kwargs), latest)
+        return calls.start(cache, (function, args, kwargs), latest)
 
     return compiled
 

@@ -138,19 +138,19 @@ class Gate(Ledger):
         self._file(container, FILLED if container._real else EMPTY)
         return bool(container._real)
 
-    def length(self, container: Input, base: type[Any]) -> int:
+    def length(self, container: Input, base: type[Any], is_like_base: bool = False) -> int:
         """The length as the builtin class `base` has it."""
-        if container.cls is not base:
+        if container.cls is not base and not is_like_base:
             size: int = self.probe(base.__len__, container)
             return size
         size = len(container._real)
-        self._file(container, self.make(Length, size) if size else EMPTY)
+        self._file(container, self.make(Length, size) if size or is_like_base else EMPTY)
         return size
 
-    def items(self, container: Input, base: type[Any]) -> list[Input]:
-        """All the items of a sequence or a set."""
-        size = self.length(container, base)
-        iterable = THIS if container.cls is base else self.call(base.__iter__, THIS)
+    def items(self, container: Input, base: type[Any], is_like_base: bool = False) -> list[Input]:
+        """All the items of a sequence or a set. `is_like_base` tells that its class iterates as that does."""
+        size = self.length(container, base, is_like_base)
+        iterable = THIS if container.cls is base or is_like_base else self.call(base.__iter__, THIS)
         is_indexed = container.cls in (list, tuple, collections.deque)
         steps = index_steps(size) if is_indexed else [self.make(Nth, iterable, index) for index in range(size)]
         return self._spread(container, iterable, base.__iter__(container._real), steps)

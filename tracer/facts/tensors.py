@@ -103,7 +103,12 @@ class TensorGate:
             guards = check.make_guards([source._real for source in self._described])
             gate.probe(guards.check, gate.pack(self._described), wording=check)
         if self._without_attributes:
-            gate.probe(_have_attributes, gate.pack(self._without_attributes), wording=_NoAttributes())
+            is_all = self._without_attributes.keys() == self._described.keys()  # so one tuple serves both
+            gate.probe(
+                _have_attributes,
+                gate.pack(self._described if is_all else self._without_attributes),
+                wording=_NoAttributes(),
+            )
 
 
 class _NoAttributes:

@@ -20,6 +20,7 @@ class Reader(Protocol):
     gate: Gate
     keys: Keys
 
+    def inherits(self, cls: type, base: type, *names: str) -> bool: ...
     def force(self, value: Value) -> Value: ...
     def concrete(self, value: Value) -> Any: ...
     def key(self, value: Value) -> Value: ...
@@ -38,7 +39,8 @@ def read(heap: Reader, container: Obj, source: Input) -> Any:
         return _read_other(heap, container, source)
     if issubclass(base, dict):
         return _read_mapping(heap, base, source)
-    items = heap.gate.items(source, base)
+    is_like_base = container.cls is not base and heap.inherits(container.cls, base, "__len__", "__iter__")
+    items = heap.gate.items(source, base, is_like_base)
     if base is collections.deque:
         return base(items, heap.concrete(heap.member(container, "maxlen")))
     if base in (set, frozenset):

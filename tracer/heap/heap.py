@@ -156,6 +156,9 @@ class Heap(Outside):
             container.data = data
         return container.data
 
+    def inherits(self, cls: type, base: type, *names: str) -> bool:
+        return all(self.classes.lookup(cls, name) is vars(base)[name] for name in names) and not self.journal.written
+
     def items(self, sequence: Value) -> list[Value]:
         """All that a sequence holds, forced."""
         return [*map(self.force, self.contents(self.force(sequence)))]

@@ -17,7 +17,7 @@ from tracer.runtime.rollback import PLAIN, Undone
 from tracer.runtime.segments import Cache, Entry, Segment
 
 
-def run(cache: Cache, values: Sequence[Any], tried: tuple[Entry, ...] = ()) -> Any:
+def start(cache: Cache, values: Sequence[Any], tried: tuple[Entry, ...] = ()) -> Any:
     segment = cache.start
     return finish(cache, segment, values, *cache.find(segment, values, tried))
 
