@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import reprlib
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,10 +13,33 @@ from tracer.facts.facts import EXISTS, Fact, Lacks, Probe
 from tracer.facts.inputs import Facts, Input, Pack
 from tracer.facts.terms import Constant, Local, Output, Parameter
 
-_brief = reprlib.Repr()
+
+class _Brief(reprlib.Repr):
+    def repr1(self, x: Any, level: int) -> str:
+        if type(x) is int and x.bit_length() > _MAX_BITS:
+            return f"<an int of {x.bit_length():,} bits>"
+        try:
+            return super().repr1(x, level)
+        except Exception:  # reprlib trusts any class that is named as a builtin is
+            return f"<{type(x).__qualname__} object>"
+
+
+def own_name(real: Any) -> str | None:
+    """The name that a function, a class or a module has. No `__getattr__` is asked, since one may do anything."""
+    real = real.__func__ if type(real) is types.MethodType else real
+    for attribute in ("__qualname__", "__name__"):
+        with contextlib.suppress(Exception):
+            name = object.__getattribute__(real, attribute)
+            if type(name) is str and name:
+                return name
+    return None
+
+
+_brief = _Brief()
 _brief.maxother = _brief.maxstring = 100
 _brief.maxlist = _brief.maxtuple = 12
 _MAX_LENGTH = 400
+_MAX_BITS = 2000  # Python may refuse to print an int of more than 640 digits
 
 
 class Words(Spelling):
@@ -22,8 +47,12 @@ class Words(Spelling):
         self._paths: dict[Input, str] = {}
 
     def name(self, real: Any) -> str:
-        name = getattr(real, "__qualname__", None) or getattr(real, "__name__", None)
-        if not isinstance(name, str):
+        if type(real) is dict and "__builtins__" in real and type(real.get("__name__")) is str:
+            return f"vars({real['__name__']})"  # what a module holds is no part of a report
+        if type(real) is types.CodeType:
+            return f"the code of {real.co_qualname}"
+        name = own_name(real)
+        if name is None:
             return _brief.repr(real)
         return name.rpartition(".")[2] if "pybind11" in name else name
 
@@ -131,7 +160,7 @@ def first_failure(facts: Facts, arguments: Sequence[Any]) -> str | None:
                     code.values[check] = code.evaluate(code.term(check.step, "this"), parent)
                 found = next(filter(None, (failure(fact, path, code.values[check]) for fact in check.all_facts)), None)
         except Exception as error:
-            return f"{path} could be read, and now raises {error!r}"
+            return f"{path} could be read, and now raises {_brief.repr(error)}"
         if found:
             return found
     return None
