@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> None:
             reports = by_function(records)
             if options.html:
                 text = page.render(options.script, reports, failure)
-                options.html.write_text(text, encoding="utf-8", errors="backslashreplace")
+                options.html.write_text(text, encoding="utf-8")
             for findings in reports:
                 console.rule(style="dim")
                 console.print(terminal.render(findings))

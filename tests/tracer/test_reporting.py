@@ -92,7 +92,7 @@ def test_a_long_graph_is_abridged_only_in_the_terminal():
     report = tracer.explain(lambda x: [x + i for i in range(100)], torch.ones(2))
     assert "+ 99" not in str(report)
     assert re.search(r"\.\.\. and \d+ more", str(report))
-    assert "+ 99" in page.render("title", [report])
+    assert "+ 99" in report.html()
 
 
 def test_the_function_is_called_once_with_its_keywords():
@@ -120,17 +120,26 @@ class Stamp(torch.nn.Module):
         return checksum(x + 1)
 
 
-@pytest.mark.parametrize("kind", ["function", "module", "method"])
+@pytest.mark.parametrize("kind", ["function", "module", "method", "bound method", "forward", "in place"])
 def test_what_is_compiled_is_unwrapped_and_left_alone(kind):
     graphs = Graphs()
     if kind == "method":
         compiled = type("Owner", (), {"run": tracer.compile(Stamp.forward, backend=graphs)})().run
+    elif kind == "bound method":
+        compiled = tracer.compile(Stamp().forward, backend=graphs)
+    elif kind == "forward":
+        compiled = tracer.compile(Stamp(), backend=graphs).forward
+    elif kind == "in place":
+        tracer.compile_in_place(compiled := Stamp(), backend=graphs)
     else:
         original = Stamp() if kind == "module" else lambda x: checksum(x + 1)
         compiled = tracer.compile(original, backend=graphs)
     compiled(torch.ones(2))
     runs = graphs.runs
-    assert tracer.explain(compiled, torch.ones(2)).graph_count == 2
+    report = tracer.explain(compiled, torch.ones(2))
+    assert report.graph_count == 2
+    assert [cause.location.function for cause in report.causes] == ["checksum"]
+    assert "Stamp" in report.name or kind == "function"
     compiled(torch.ones(2))
     assert (len(graphs), graphs.runs) == (2, 2 * runs)
 
@@ -166,6 +175,49 @@ def test_text_is_not_read_as_terminal_markup():
     Console(file=output, width=200).print(tracer.explain(awkward, {AWKWARD: torch.ones(2)}))
     assert AWKWARD in output.getvalue()
     assert "[/red]</td><img src=x>" in output.getvalue()
+
+
+def test_control_characters_and_surrogates_are_spelled_out():
+    def function(x):
+        return x + 1
+
+    function.__qualname__ = "\x1b[2J\ud800"
+    report = tracer.explain(function, torch.ones(2))
+    assert str(report).startswith("\\x1b[2J\\ud800: 1 graph")
+    assert b"\\ud800" in report.html().encode()
+
+
+class Hostile:
+    def __getattr__(self, name):
+        raise RuntimeError(name)
+
+    def __repr__(self):
+        raise RuntimeError
+
+
+HUGE = 10**5000
+ODD_KEYS = {"huge": HUGE, "huge inside": (HUGE,), "hostile": Hostile(), "named list": type("list", (), {})()}
+
+
+@pytest.mark.parametrize("name", ODD_KEYS)
+def test_odd_values_are_put_into_words(name):
+    key = ODD_KEYS[name]
+    report = tracer.explain(lambda table: table[key] + 1, {key: torch.ones(2)})
+    assert "1 graph, 0 breaks" in str(report)
+    assert ("<an int of 16,610 bits>" in "".join(report.guards)) == ("huge" in name)
+
+
+def test_a_namespace_that_makes_up_its_attributes():
+    assert "<lambda>: " in str(tracer.explain(lambda: bool(torch.classes.nope)))
+
+
+def test_what_a_module_holds_is_not_reported(report):
+    assert f"fn.__globals__ is vars({__name__})" in report.guards
+
+
+def test_the_report_says_when_compilation_is_off(monkeypatch):
+    monkeypatch.setenv("POLYTRACE_DISABLE", "1")
+    assert "compilation is turned off" in str(tracer.explain(torch.sin, torch.ones(2)))
 
 
 def test_text_is_not_read_as_html_and_nothing_is_fetched():
@@ -210,7 +262,7 @@ def test_each_function_of_a_script_is_reported(run, capsys):
     output = capsys.readouterr().out
     assert "argv ['-h', '--ht', '3'] True" in output
     assert re.search(r"scale: 2 graphs, 0 breaks, \d+ guards, 1 recompile", output)
-    assert "was 'up', and is now 'down'" in output
+    assert re.search(r"Cause 1: 1 recompile\s+why +args.1. was 'up', and is now 'down'\s+at .*\s+def scale", output)
     assert "ReLU: 1 graph" in output
 
 

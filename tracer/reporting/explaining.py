@@ -6,8 +6,11 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from torch import nn
+
 from tracer import api
 from tracer.backend.backends import rehearsal
+from tracer.reporting import page
 from tracer.reporting.findings import Findings
 from tracer.runtime.listening import observing
 from tracer.runtime.modules import CompiledModule
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Explanation(Findings):
-    """The graphs, breaks, folds and guards of one call. Print it, with `print` or with rich."""
+    """The causes, pieces, graphs and guards of one call. Print it, with `print` or with rich."""
 
     def __str__(self) -> str:
         from tracer.reporting import terminal
@@ -29,16 +32,25 @@ class Explanation(Findings):
 
         return terminal.render(self)
 
+    def html(self) -> str:
+        """The whole report, with nothing abridged, as a page that needs no other file."""
+        return page.render(self.name, [self])
+
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """Call `fn(*args, **kwargs)` once, compiled afresh with the eager backend, and report on it.
+    """Call `fn(*args, **kwargs)` once, compiled afresh, and report on it.
 
+    Its graphs are cut as for Inductor, but no kernel is compiled.
     If `fn` is already compiled, what it wraps is called, and its own captures are left alone.
     """
     function = _uncompiled(fn)
+    is_compiled_in_place = isinstance(function, nn.Module) and function._compiled_call_impl is not None
+    called = function._call_impl if is_compiled_in_place else function
     with observing() as records:
-        api.compile(function, backend=rehearsal)(*args, **kwargs)
-    return Explanation(function, [each for each in records if each.function is getattr(function, "__func__", function)])
+        api.compile(called, backend=rehearsal)(*args, **kwargs)
+    while isinstance(called, types.MethodType):  # a method is compiled as its function
+        called = called.__func__
+    return Explanation(function, [each for each in records if each.function is called])
 
 
 def _uncompiled(function: Any) -> Any:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from torch import fx
 
+from tracer.codegen.words import own_name
 from tracer.errors import Unsupported
+from tracer.reporting.causes import Cause, ranked_causes
+from tracer.reporting.pieces import PieceGroup, grouped_pieces
 from tracer.reporting.wording import counted
 from tracer.runtime.listening import SegmentRecord
 
@@ -19,6 +23,16 @@ class Findings:
     segments: Sequence[SegmentRecord]
     """Each capture, in the order in which they were made."""
 
+    @functools.cached_property
+    def causes(self) -> list[Cause]:
+        """What lies behind the breaks, recompiles and plain runs. The one that accounts for most comes first."""
+        return ranked_causes(self.segments)
+
+    @functools.cached_property
+    def pieces(self) -> list[PieceGroup]:
+        """How the graphs are cut for a backend that fuses, and what runs unfused."""
+        return grouped_pieces(self.segments)
+
     @property
     def graphs(self) -> list[fx.GraphModule]:
         return [each.graph_module for each in self.segments if each.graph_module is not None]
@@ -26,8 +40,10 @@ class Findings:
     @property
     def breaks(self) -> list[Unsupported]:
         """Each has a `reason`, a `location`, a `stack` and a `hint`. One in a loop counts once."""
-        causes = (each.graph_break for each in self.segments if each.graph_break is not None)
-        return list({(cause.reason, cause.stack): cause for cause in causes}.values())
+        distinct: dict[object, Unsupported] = {}
+        for stop in filter(None, (each.graph_break for each in self.segments)):
+            distinct.setdefault((stop.reason, stop.stack), stop)
+        return list(distinct.values())
 
     @property
     def folded(self) -> list[Callable[..., Any]]:
@@ -53,7 +69,7 @@ class Findings:
 
     @property
     def name(self) -> str:
-        return str(getattr(self.function, "__qualname__", type(self.function).__qualname__))
+        return own_name(self.function) or type(self.function).__qualname__
 
     @property
     def totals(self) -> str:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import html
+import itertools
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
-from tracer.errors import Unsupported
+from tracer.errors import Location, Unsupported
+from tracer.reporting import wording
+from tracer.reporting.causes import Cause, only_follows
 from tracer.reporting.findings import Findings
+from tracer.reporting.pieces import PieceGroup
+from tracer.reporting.places import text_at
 from tracer.reporting.sources import Excerpt, excerpts
 from tracer.reporting.wording import counted, graph_code, heading, names, why_no_graph
 from tracer.runtime.listening import SegmentRecord
 
 NOTHING_CAPTURED = "Nothing was captured: no function given to tracer.compile finished a capture."
-_LEGEND = ("captured", "inlined", "folded", "broken")
+_LEGEND = ("captured", "inlined", "folded", "unfused", "broken")
 
 
 class _Markup(str):
@@ -50,7 +55,8 @@ def render(title: str, reports: Sequence[Findings], error: str | None = None) ->
         _tag("p.legend", *(_tag(f"span.{mark}", mark) for mark in _LEGEND)),
     )
     body = _tag("body", header, *(_function(index, each) for index, each in enumerate(reports)))
-    return f"<!DOCTYPE html>\n{_tag('html', head, body, lang='en')}\n"
+    text = f"<!DOCTYPE html>\n{_tag('html', head, body, lang='en')}\n"
+    return text.encode(errors="backslashreplace").decode()  # a lone surrogate cannot be written
 
 
 def _totals(findings: Findings) -> _Markup:
@@ -58,9 +64,45 @@ def _totals(findings: Findings) -> _Markup:
 
 
 def _function(index: int, findings: Findings) -> _Markup:
-    segments = (_tag("article", *_segment(number, each)) for number, each in enumerate(findings.segments, 1))
+    causes = (_tag("article", *_cause(number, each)) for number, each in enumerate(findings.causes, 1))
+    pieces = _pieces(findings.pieces) if findings.pieces else ""
     title = _tag("h2", findings.name, " ", _totals(findings))
-    return _tag("section", title, *segments, id=f"function-{index}")
+    return _tag("section", title, *causes, pieces, *_segments(findings.segments), id=f"function-{index}")
+
+
+def _cause(number: int, cause: Cause) -> Iterator[_Markup]:
+    yield _tag("h3", f"Cause {number}: {wording.toll(cause)}")
+    place = cause.location
+    yield _tag(
+        "div.recompile" if cause.reason in cause.recompiles else "div.break",
+        _tag("b", cause.reason),
+        _tag("pre", f"{place}\n    {text_at(place)}".rstrip()) if place else "",
+        _tag("pre", f"hint: {cause.hint}"),
+    )
+    if len(cause.stack) > 1:
+        yield _tag("details", _tag("summary", "How it is reached"), _stack(cause.stack))
+    if followers := wording.followers(cause):
+        yield _tag("details", _tag("summary", "What follows from it"), _tag("pre", "\n".join(followers)))
+
+
+def _pieces(groups: Sequence[PieceGroup]) -> _Markup:
+    rows = []
+    for group in groups:
+        how = "fused" if group.is_fused else "unfused"
+        cells = (how, wording.size_of(group), group.why, str(group.location or ""))
+        rows.append(_tag(f"tr.{how}", *(_tag("td", cell) for cell in cells)))
+    return _tag("article", _tag("h3", "Pieces"), _tag("div", _tag("table.pieces", *rows)))
+
+
+def _segments(segments: Sequence[SegmentRecord]) -> Iterator[_Markup]:
+    if not segments:
+        yield _tag("p", wording.NO_SEGMENTS)
+    for follows, run in itertools.groupby(enumerate(segments, 1), lambda pair: only_follows(pair[1])):
+        articles = [_tag("article", *_segment(number, each)) for number, each in run]
+        if follows:
+            summary = _tag("summary", f"{counted(len(articles), 'segment')} from one break to the next, with no graph")
+            articles = [_tag("details.following", summary, *articles)]
+        yield from articles
 
 
 def _segment(number: int, segment: SegmentRecord) -> Iterator[_Markup]:
@@ -92,10 +134,9 @@ def _excerpt(excerpt: Excerpt) -> _Markup:
     return _tag("div", _tag("h4", excerpt.filename), _tag("table", *rows))
 
 
-def _break(cause: Unsupported) -> _Markup:
-    return _tag(
-        "div.break",
-        _tag("b", f"Break: {cause.reason}"),
-        _tag("pre.stack", "\n".join(f"at {place}" for place in reversed(cause.stack))),
-        _tag("pre", f"hint: {cause.hint}"),
-    )
+def _break(stop: Unsupported) -> _Markup:
+    return _tag("div.break", _tag("b", f"Break: {stop.reason}"), _stack(stop.stack))
+
+
+def _stack(stack: Sequence[Location]) -> _Markup:
+    return _tag("pre.stack", "\n".join(f"at {place}" for place in reversed(stack)))

@@ -6,22 +6,16 @@ import ast
 import dataclasses
 import functools
 import linecache
-import site
-import sysconfig
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from polyfills.naming import name_of
 from tracer.errors import Location
+from tracer.reporting.pieces import line_of
+from tracer.reporting.places import is_users
 from tracer.runtime.listening import SegmentRecord
 
-Mark = Literal["plain", "captured", "inlined", "folded", "broken"]
-_LIBRARIES = (
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    "<",  # generated and frozen code
-)
+Mark = Literal["plain", "captured", "inlined", "folded", "unfused", "broken"]
 
 
 @dataclasses.dataclass
@@ -38,16 +32,8 @@ class Excerpt:
     lines: list[Line]
 
 
-def text_at(place: Location) -> str:
-    return linecache.getline(place.filename, place.line).strip()
-
-
-def _is_users(place: Location) -> bool:
-    return not place.filename.startswith(_LIBRARIES)
-
-
 def _innermost_of_user(stack: Sequence[Location]) -> list[Location]:
-    return list(filter(_is_users, stack))[-1:]
+    return list(filter(is_users, stack))[-1:]
 
 
 def excerpts(segment: SegmentRecord) -> list[Excerpt]:
@@ -68,11 +54,14 @@ def excerpts(segment: SegmentRecord) -> list[Excerpt]:
                 lines[number].notes[note] = None
 
     # A later mark matters more, and replaces an earlier one.
-    mark(sorted(filter(_is_users, segment.lines)), "captured")
+    mark(sorted(filter(is_users, segment.lines)), "captured")
     for function, stack in segment.inlined:
         mark(_innermost_of_user(stack), "inlined", f"inlined {name_of(function)}")
     for function, stack in segment.folded:
         mark(_innermost_of_user(stack), "folded", f"folded {name_of(function)}")
+    for piece in segment.pieces:
+        if piece.kind is None and (line := line_of(piece)) is not None and is_users(line):
+            mark([line], "unfused", f"unfused: {piece.why}")
     if (cause := segment.graph_break) is not None:
         mark([*_innermost_of_user(cause.stack), *cause.stack[-1:]], "broken", cause.reason)
     return [
