@@ -287,6 +287,11 @@ def test_a_script_that_moves_and_raises_is_reported(run, capsys, tmp_path):
     assert "ZeroDivisionError" in (tmp_path / "out.html").read_text("utf-8")
 
 
+def test_a_function_is_reported_by_the_name_that_it_was_given(run, capsys):
+    run(SCRIPT.replace('ReLU(), backend="eager"', 'ReLU(), backend="eager", name="gate"'), "script.py")
+    assert "gate: 1 graph" in capsys.readouterr().out
+
+
 def test_a_script_that_compiles_nothing(run, capsys):
     run("pass", "script.py")
     assert "Nothing was captured" in capsys.readouterr().out

@@ -120,11 +120,6 @@ def test_a_hint_does_not_ask_for_an_edit_to_a_library(library):
     assert "torch.cond" in cause.hint
 
 
-def test_a_hint_does_not_propose_the_setting_in_force():
-    (cause,) = tracer.explain(lambda x: x.data_ptr(), X).causes
-    assert "fullgraph" not in cause.hint
-
-
 def test_recompiles_that_a_break_brings_about_belong_to_it(library):
     (cause,) = tracer.explain(lambda x: library["counting"](x), X).causes
     assert (len(cause.breaks), len(cause.recompiles)) == (1, 2)
@@ -206,6 +201,20 @@ def test_like_leaves_are_one_row():
     assert "300 pieces, 1 compiled" in report.html()
 
 
+def test_like_layers_are_one_row_at_the_users_line():
+    layers = [torch.nn.TransformerEncoderLayer(8, 2, 8) for _ in range(12)]
+
+    def model(x):
+        for layer in layers:
+            x = layer(x)
+        return x
+
+    rows = tracer.explain(model, torch.ones(2, 2, 8)).pieces
+    (row,) = [row for row in rows if "like layers" in row.why]
+    assert (row.compiled, row.location.line) == (1, line_of(model, "layer(x)"))
+    assert row.pieces > 2
+
+
 def test_what_runs_unfused_comes_first_with_its_line():
     def step(x):
         y = x.sin().cos().exp()
@@ -221,7 +230,7 @@ def test_what_runs_unfused_comes_first_with_its_line():
 def test_pieces_are_alike_by_their_kernels_within_one_graph():
     def piece(kind, line):
         place = Location("model.py", line, "forward")
-        return PieceReport(4, kind, "why", place)
+        return PieceReport(4, kind, "why", (place,))
 
     first = SegmentRecord(len, (), None, pieces=[piece(0, 1), piece(0, 2), piece(1, 3)])
     second = SegmentRecord(len, (), None, pieces=[piece(0, 3), piece(None, 3)])

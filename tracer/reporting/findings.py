@@ -22,6 +22,7 @@ class Findings:
     function: Callable[..., Any]
     segments: Sequence[SegmentRecord]
     """Each capture, in the order in which they were made."""
+    given_name: str | None = None
 
     @functools.cached_property
     def causes(self) -> list[Cause]:
@@ -69,7 +70,7 @@ class Findings:
 
     @property
     def name(self) -> str:
-        return own_name(self.function) or type(self.function).__qualname__
+        return self.given_name or own_name(self.function) or type(self.function).__qualname__
 
     @property
     def totals(self) -> str:
@@ -86,4 +87,4 @@ def by_function(records: Iterable[SegmentRecord]) -> list[Findings]:
     groups: dict[int, list[SegmentRecord]] = {}  # a callable need not be hashable
     for record in records:
         groups.setdefault(id(record.function), []).append(record)
-    return [Findings(group[0].function, group) for group in groups.values()]
+    return [Findings(group[0].function, group, group[0].name) for group in groups.values()]

@@ -7,7 +7,6 @@ import re
 from tracer.errors import Unsupported
 from tracer.reporting.places import library_below, library_of
 
-_ALREADY_SO = ", or compile with fullgraph=False"
 _ASKS_TO_EDIT_THE_LINE = ("Move this step", "Remove the", "Keep the", "Make a new", "With fullgraph=True the lock")
 _AFTER_SUBJECT = re.compile(r" (?:was|has|could be read|no longer holds)\b|(?<= mismatch)")
 _OF_A_TENSOR = re.compile(r"\b(dtype|size|stride|rank|requires_grad|dispatch key set) mismatch")
@@ -22,7 +21,7 @@ _FOR_A_TENSOR = {
 
 def for_break(stop: Unsupported) -> str:
     """A break's own hint speaks to the author of its line, who may not be the user."""
-    hint, library = stop.hint.replace(_ALREADY_SO, ""), library_below(stop.stack)
+    hint, library = stop.hint, library_below(stop.stack)
     if library is None or not hint.startswith(_ASKS_TO_EDIT_THE_LINE):
         return hint
     if all(map(library_of, stop.stack)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tracer.backend.backends import PieceReport
 from tracer.errors import Location
 from tracer.reporting.places import users_line
 from tracer.runtime.listening import SegmentRecord
@@ -27,17 +26,13 @@ class PieceGroup(NamedTuple):
         return self.compiled > 0
 
 
-def line_of(piece: PieceReport) -> Location | None:
-    return users_line([piece.location] if piece.location else [])
-
-
 def grouped_pieces(segments: Sequence[SegmentRecord]) -> list[PieceGroup]:
     """Unfused groups come first, and the larger before the smaller."""
     groups: dict[tuple[bool, str, Location | None], list[tuple[object, int]]] = {}
     first_lines: dict[object, Location | None] = {}
     for number, segment in enumerate(segments):
         for piece in segment.pieces:
-            kind, line = None, line_of(piece)
+            kind, line = None, users_line(piece.stack)
             if piece.kind is not None:
                 line = line if len(segment.pieces) > 1 else None  # a whole graph is cut nowhere
                 kind = (number, piece.kind)  # each graph numbers its own

@@ -11,7 +11,6 @@ from typing import Literal
 
 from polyfills.naming import name_of
 from tracer.errors import Location
-from tracer.reporting.pieces import line_of
 from tracer.reporting.places import is_users
 from tracer.runtime.listening import SegmentRecord
 
@@ -60,8 +59,8 @@ def excerpts(segment: SegmentRecord) -> list[Excerpt]:
     for function, stack in segment.folded:
         mark(_innermost_of_user(stack), "folded", f"folded {name_of(function)}")
     for piece in segment.pieces:
-        if piece.kind is None and (line := line_of(piece)) is not None and is_users(line):
-            mark([line], "unfused", f"unfused: {piece.why}")
+        if piece.kind is None:
+            mark(_innermost_of_user(piece.stack), "unfused", f"unfused: {piece.why}")
     if (cause := segment.graph_break) is not None:
         mark([*_innermost_of_user(cause.stack), *cause.stack[-1:]], "broken", cause.reason)
     return [
