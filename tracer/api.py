@@ -15,6 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from tracer import exclusive
 from tracer.backend.annotations import annotate, parameter_names
 from tracer.backend.backends import Compiler
+from tracer.backend.inductor import in_step
 from tracer.capturing import segment as capturing
 from tracer.codegen.words import describe_facts
 from tracer.errors import InternalError
@@ -127,7 +128,10 @@ def _wrap(function: Callable[..., Any], cache: segments.Cache) -> Callable[..., 
             return function(*args, **kwargs)
         return calls.start(cache, (function, args, kwargs), latest)
 
-    return compiled
+    def in_one_step(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if is_dynamo_compiling() else in_step(compiled, *args, **kwargs)
+
+    return in_one_step if cache.uses_cuda_graphs else compiled
 
 
 @function_rule("tracer.runtime.modules", "EntryPoint.__get__")
@@ -139,7 +143,7 @@ def _original_method(space: Space, function: Value, descriptor: Value, module: V
     )
 
 
-@function_rule(__name__, "_wrap.<locals>.compiled")
+@function_rule(__name__, "_wrap.<locals>.compiled", "_wrap.<locals>.in_one_step")
 def _inline_compiled(space: Space, wrapper: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     code = space.concrete(space.member(space.as_object(wrapper), "__code__"))
     cells = space.items(space.member(space.as_object(wrapper), "__closure__"))

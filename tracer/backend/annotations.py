@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import keyword
 import linecache
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,21 +17,24 @@ from torch import fx
 
 from tracer import internals
 from tracer.facts.inputs import Input
-from tracer.facts.terms import Attr, Constant, Item, Nth, Parameter
+from tracer.facts.terms import Attr, Item, Parameter
 from tracer.graph.captured import Argument, Graph, Op, stack_of
 from tracer.graph.fakes import make_fake
 from tracer.graph.regions import rename
 from tracer.machine.frame import Activation
 
-_PLUMBING = frozenset("__dict__ _modules _parameters _buffers __closure__ cell_contents __self__ kwargs".split())
+_PLUMBING = frozenset("__dict__ _modules _parameters _buffers __closure__ cell_contents __self__".split())
 
 
 def annotate(graph: Graph) -> None:
+    paths: dict[Input, list[str]] = {}
     for argument in graph.arguments:
-        rename(argument.node, re.sub(r"\W+", "_", "_".join(_path(argument.source, graph)), flags=re.ASCII) or "input")
+        name = "_".join(_path(argument.source, graph, paths))
+        name = name if name.isidentifier() and name.isascii() else re.sub(r"\W+", "_", name, flags=re.ASCII)
+        rename(argument.node, f"{name}_input" if keyword.iskeyword(name) else name or "input")
     arguments = {argument.node: argument for argument in graph.arguments}
     for node in {**graph.notes.ops, **graph.notes.metas}:
-        node.meta = _Annotations(graph, node, arguments.get(node))  # type: ignore[assignment]
+        object.__setattr__(node, "meta", _Annotations(graph, node, arguments.get(node)))
 
 
 class _Annotations(collections.UserDict[str, Any]):
@@ -46,6 +51,9 @@ class _Annotations(collections.UserDict[str, Any]):
         if meta is not None and not meta.has_data_sizes:
             with internals.without_dispatch_modes(), internals.DisableTorchFunction(), torch.enable_grad():
                 found["example_value"] = meta.fakes[0] if meta.is_opaque else make_fake(graph.fake_mode(), meta)
+        elif meta is None and op is not None and op.results:
+            parts = sorted((user.args[1], user) for user in node.users if user.target is operator.getitem)
+            found["example_value"] = tuple([user.meta.get("example_value") for _, user in parts])
         if self._argument is not None and is_static(self._argument.source, self._argument.example):
             found["tensor_dict"] = STATIC_MARK
         return found
@@ -85,26 +93,30 @@ def origin_of(op: Op, graph: Graph) -> dict[str, Any]:
     while activation is not None:
         receiver = activation.receiver
         if receiver is not None and receiver.cls and issubclass(receiver.cls, torch.nn.Module):
-            modules.insert(0, (".".join(_path(receiver, graph)), receiver.cls))
+            modules.insert(0, (".".join(_path(receiver, graph, {})), receiver.cls))
         activation = activation.caller
     return {"stack_trace": "".join(lines), "nn_module_stack": {path: (path, cls) for path, cls in modules}}
 
 
-def _path(source: Input, graph: Graph) -> list[str]:
+def _path(source: Input, graph: Graph, known: dict[Input, list[str]]) -> list[str]:
     """The names that lead to a value, as its user would know them."""
-    names: list[object] = []
-    each: Input | None = source
-    while each is not None:
-        match each.step:
-            case Attr(name) | Parameter(name):
-                names.append(name)
-            case Item(Constant(key)) | Nth(_, key) if type(key) in (str, int):
-                names.append(key)
+    unnamed, each = [], source
+    while each not in known and each.parent is not None:
+        unnamed.append(each)
         each = each.parent
-    names.reverse()
-    if names[:1] == ["args"] and names[1:2] and isinstance(names[1], int) and names[1] < len(graph.parameter_names):
-        names[:2] = [graph.parameter_names[names[1]]]
-    return ["self" if name == "fn" else str(name) for name in names if name not in _PLUMBING]
+    names = known.get(each)
+    if names is None:
+        label = each.step.label if type(each.step) is Parameter else "kwargs"
+        names = [] if label == "kwargs" else ["self" if label == "fn" else label]
+    for each in reversed(unnamed):
+        step = each.step
+        key = step.name if type(step) is Attr else step.key.real if type(step) is Item else getattr(step, "index", None)
+        if names == ["args"] and type(key) is int and key < len(graph.parameter_names):
+            names = [graph.parameter_names[key]]
+        elif type(key) in (str, int) and key not in _PLUMBING:
+            names = [*names, str(key)]
+        known[each] = names
+    return names
 
 
 def parameter_names(function: object) -> Sequence[str]:

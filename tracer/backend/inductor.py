@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -54,10 +55,17 @@ class Direct:
         )
 
 
-def in_new_step(run: Callable[..., Any], *values: object) -> Any:
+_is_in_step = contextvars.ContextVar("is_in_step", default=False)
+
+
+def in_step(call: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     """CUDA graphs may reuse the memory of the last step's outputs once they are told of a new one."""
-    internals.late.GenerationTracker.generation += 1
-    return run(*values)
+    internals.late.GenerationTracker.generation += not _is_in_step.get()
+    token = _is_in_step.set(True)
+    try:
+        return call(*args, **kwargs)
+    finally:
+        _is_in_step.reset(token)
 
 
 def _without_autocast(call: Call, inputs: list[Any]) -> Sequence[Any]:

@@ -30,13 +30,15 @@ class Signature(NamedTuple):
     tensors: tuple[TensorSignature | None, ...]
     is_large: bool
     modes: str
-    frozen: tuple[tuple[int, int], ...]
+    frozen: tuple[object, ...]
 
 
-def frozen_state(slots: Sequence[Slot], args: Sequence[Any]) -> tuple[tuple[int, int], ...]:
+def frozen_state(slots: Sequence[Slot], args: Sequence[Any]) -> tuple[object, ...]:
     """A kernel that has weights as constants is only right until one of them changes."""
     frozen = [arg for slot, arg in zip(slots, args, strict=True) if slot.is_frozen]
-    return tuple([(each.data_ptr(), 0 if each.is_inference() else each._version) for each in frozen])
+    statistics = [each for each in frozen if each.dim() == 1 and not isinstance(each, torch.nn.Parameter)]
+    totals = torch.cat(statistics).double().sum().item() if statistics else 0  # a batch norm's keep their versions
+    return repr(totals), *[(each.data_ptr(), 0 if each.is_inference() else each._version) for each in frozen]
 
 
 def describe_modes() -> str:

@@ -179,7 +179,7 @@ class Draft:
                 () if node in notes.reshaped else dims,
                 False,
                 node in piece.with_gradients,
-                node in self._units.static,
+                node in self._units.static and node not in self._cloned,
                 node in self._units.frozen and not piece.differentiable,
             )
 

@@ -16,11 +16,23 @@ from tracer.backend.signatures import describe_modes
 from tracer.graph.captured import Graph
 from tracer.graph.checks import TracingBackend, backend_at_work
 
+_MOST_OPERATIONS_TO_FUSE_WHOLE = 32
+
 
 class _WatchfulContext(internals.TracingContext):
     """AOTAutograd announces itself here, before it traces."""
 
     tolerates_fusing = True
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(None)
+        del self.fake_mode
+        self._graph, self.tolerates_fusing = graph, _can_be_fused_whole(graph)
+
+    def __getattr__(self, name: str) -> object:
+        if name != "fake_mode":
+            raise AttributeError(name)
+        return self._graph.fake_mode()  # which few backends want, and which takes long to make
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("params_flat", "fw_metadata") and value is not None and not self.tolerates_fusing:
@@ -31,7 +43,10 @@ class _WatchfulContext(internals.TracingContext):
 def _can_be_fused_whole(graph: Graph) -> bool:
     behaviours = {op.behaviour for op in graph.notes.ops.values()}
     has_effects = any(each.is_random or each.can_fail or each.writes or any(each.flows) for each in behaviours)
-    return not (has_effects or graph.symbols or graph.notes.unfused or graph.notes.copies or graph.unfused_whole)
+    may_repeat = len(graph.notes.ops) >= _MOST_OPERATIONS_TO_FUSE_WHOLE
+    return not (
+        may_repeat or has_effects or graph.symbols or graph.notes.unfused or graph.notes.copies or graph.unfused_whole
+    )
 
 
 class Memory:
@@ -62,18 +77,30 @@ def _describe(module: fx.GraphModule) -> list[object]:
     ]
 
 
+class _QuickToRun(internals.LazyGraphModule):
+    """Runs without fx's source, which is slow to print. That is made if it is asked for."""
+
+    function: Callable[..., Any] | None = None
+
+    @classmethod
+    def recompile(cls) -> None:  # type: ignore[override]
+        cls.forward, cls.function = cls._lazy_forward, None  # each module has a class of its own
+
+    def _lazy_forward(self, *args: Any) -> Any:
+        cls = type(self)
+        cls.function = cls.function or as_function(self)
+        return cls.function(*args)
+
+    forward = _lazy_forward
+
+
 def _compile(compiler: Callable[..., Any], graph: Graph) -> Any:
-    module = graph.module
+    module = _QuickToRun(graph.module, graph.module.graph)
     weakref.finalize(module, _forget_source, type(module))
     annotate(graph)
-    context = _WatchfulContext(graph.fake_mode())
-    context.tolerates_fusing = _can_be_fused_whole(graph)
-    with internals.tracing(context), backend_at_work():
+    with internals.in_context(_WatchfulContext(graph)), backend_at_work():
         compiled = compiler(module, [argument.example for argument in graph.arguments])
-    if compiled is module or getattr(compiled, "__self__", None) is module:
-        return as_function(module) if type(module).forward.__name__ == "_lazy_forward" else module.forward
-    internals.LazyGraphModule.force_recompile(module)  # a lazy `forward` prints each error that it meets
-    return compiled
+    return as_function(module) if compiled is module or getattr(compiled, "__self__", None) is module else compiled
 
 
 def _forget_source(module_class: Any) -> None:

@@ -92,7 +92,7 @@ class Gate(Ledger):
         else:
             if real == real:  # NumPy has NaNs too
                 self._file(source, self.make(Equals, self.constant(real)))
-            self.probe(repr, source)
+            self.probe(_bounds if cls is range else repr, source)
         return real
 
     def is_same(self, first: Input, second: Input) -> bool:
@@ -269,6 +269,9 @@ class Gate(Ledger):
         except Exception as error:  # which is an answer too
             self._file_probe(raised_by, (function, *operands), type(error))
             raise
+
+
+_bounds = operator.attrgetter("start", "stop", "step")
 
 
 def are_distinct(*objects: object) -> bool:

@@ -41,9 +41,9 @@ class Predictor:
         return ObservingMode(self._symbols.shape_env) if self._symbols.are_expected else fakes.static_mode()
 
     def mode_maker(self) -> Callable[[], ObservingMode]:
-        """Gives the mode, and holds nothing else of the capture."""
+        """Gives a mode for backends, and holds nothing else of the capture."""
         mode = self.mode if self._symbols.are_expected else None
-        return lambda: mode or fakes.static_mode()
+        return functools.cache(lambda: mode or ObservingMode(internals.late.ShapeEnv()))
 
     def fake(self, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
         return fakes.make_fake(self.mode, meta, is_leaf)

@@ -15,7 +15,9 @@ from tracer.heap.values import OUTSIDE, TensorValue
 
 def rename(placeholder: fx.Node, wish: str) -> None:
     name = placeholder.graph._graph_namespace.create_name("module" if wish == "self" else wish, None)
-    placeholder.name = placeholder.target = placeholder.graph._graph_namespace._obj_to_name[placeholder] = name
+    placeholder.graph._graph_namespace._obj_to_name[placeholder] = name
+    for field in ("name", "target"):
+        object.__setattr__(placeholder, field, name)  # a node's own hook is slow, and has nothing to do here
 
 
 class Region:

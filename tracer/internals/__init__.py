@@ -146,6 +146,18 @@ SWITCHES = {
 # Backends
 TracingContext = torch._guards.TracingContext
 tracing = torch._guards.tracing
+
+
+@contextlib.contextmanager
+def in_context(context: TracingContext) -> Iterator[None]:
+    """As `tracing`, without its look at the fake mode."""
+    outer, torch._guards._TLS.tracing_context = TracingContext.try_get(), context
+    try:
+        yield
+    finally:
+        torch._guards._TLS.tracing_context = outer
+
+
 InductorWrapper = torch._TorchCompileInductorWrapper
 BackendWrapper = torch._TorchCompileWrapper
 
@@ -157,6 +169,7 @@ LATE_NAMES = {
     "backend_registry": "torch._dynamo.backends.registry:",
     "GenerationTracker": "torch._dynamo.mutation_guard",
     "reset_cudagraph_trees": "torch._inductor.cudagraph_trees",
+    "ShapeEnv": "torch.fx.experimental.symbolic_shapes",
     "SYMPY_INTERP": "torch.fx.experimental.symbolic_shapes",
     "LocalSource": "torch._dynamo.source",
     "PythonPrinter": "torch.utils._sympy.printers",

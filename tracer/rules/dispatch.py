@@ -110,7 +110,7 @@ def _call_special(special: Rule, function: Value, space: Space, /, *args: Value,
 def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
     original: Callable[..., object] = substitution.original
     # The standard library calls the classes that it is given, and some of its polyfills only fold, as hashes do.
-    is_stdlib = substitution.traceable.__module__.startswith("polyfills.stdlib")
+    is_stdlib = str(substitution.traceable.__module__).startswith("polyfills.stdlib")
     must_fold = is_stdlib or getattr(original, "__name__", "") == "__hash__"
     if substitution.can_constant_fold_through and (config.fold or must_fold):
         only_folds = substitution.traceable.__name__ == "needs_constants"

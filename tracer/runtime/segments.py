@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import logging
 import sys
 import time
@@ -17,9 +16,8 @@ from polyfills import registry
 from tracer import exclusive, progress
 from tracer.backend.annotations import parameter_names
 from tracer.backend.backends import Executable
-from tracer.backend.inductor import in_new_step
 from tracer.capturing.segment import LocatingSpace, Request, capture, definition_of
-from tracer.codegen.words import first_failure
+from tracer.codegen.words import first_failure, own_name
 from tracer.errors import BackendError, InternalError, InternalWarning, NotYet, Unsupported
 from tracer.facts.lessons import Lessons
 from tracer.graph.checks import Mispredicted, TracingBackend
@@ -82,7 +80,11 @@ class Cache:
 
     @property
     def name(self) -> str:
-        return self._options.name or str(getattr(self.function, "__qualname__", type(self.function).__qualname__))
+        return self._options.name or own_name(self.function) or type(self.function).__qualname__
+
+    @property
+    def uses_cuda_graphs(self) -> bool:
+        return self._pool.backend.uses_cuda_graphs
 
     def under(self, stance: Any) -> Cache | None:
         """The cache that serves while a stance is set. None if calls are to be plain."""
@@ -234,8 +236,6 @@ class Cache:
                     program.graph.parameter_names = parameter_names(self.function)
                 executable = backend.compile(program.graph) if program.graph else None
             made = _ready(program, executable)
-            if segment.position is START and backend.uses_cuda_graphs:
-                made = made._replace(run=functools.partial(in_new_step, made.run))
         except TracingBackend:
             return self._capture(segment, values, reason)
         except Unsupported as cause:

@@ -84,8 +84,9 @@ def pool_for(function: Callable[..., Any], options: Options) -> Pool:
     if _drop_recent not in gc.callbacks:
         gc.callbacks.append(_drop_recent)
     # A guard holds globals and classes. Those of a module are never freed anyway.
-    module = sys.modules.get(getattr(function, "__module__", None) or "")
-    is_safe = getattr(function, "__globals__", None) is getattr(module, "__dict__", ()) or kind is type(function)
+    is_safe = not isinstance(function, types.FunctionType) or function.__globals__ is getattr(
+        sys.modules.get(function.__module__), "__dict__", None
+    )
     if is_safe and type(function).__weakrefoffset__:
         if id(function) not in _kept_for:
             weakref.finalize(function, _kept_for.pop, id(function), None)

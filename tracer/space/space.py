@@ -90,7 +90,8 @@ class Space(Heap):
             else:
                 if result is not DECLINED:
                     return result
-        raise no_way_to_call(self.name_of(function), None if isinstance(function, Obj) else function, bool(found[0]))
+        real, first = None if isinstance(function, Obj) else function, self.source_of(args[0]) if args else None
+        raise no_way_to_call(self.name_of(function), real, bool(found[0]), first and self.gate.example(first))
 
     def result_of(self, function: Value, *args: Value) -> Value:
         """The result of a call that is expected to run no Python."""
