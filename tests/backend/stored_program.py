@@ -8,11 +8,15 @@ import tracer
 
 
 def function(x, weight):
-    return (x @ weight).relu() + torch.ones(3) * 0.1
+    return (x @ weight).tanh().sum() * torch.ones(3) / 3
 
 
-def check(has_backward=True, rows=2):
-    inputs = [torch.randn(rows, 3, dtype=torch.float32), torch.randn(3, 3, dtype=torch.float32, requires_grad=True)]
+def arguments():
+    return torch.randn(2, 3), torch.randn(3, 3, requires_grad=True)
+
+
+def check(has_backward):
+    inputs = arguments()
     results = [tracer.compile(function, fullgraph=True)(*inputs), function(*inputs)]
     assert "FusedPiece" in results[0].grad_fn.name()
     torch.testing.assert_close(*results)

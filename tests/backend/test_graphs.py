@@ -1,6 +1,8 @@
 """What a callable backend finds on the graph that it is given, and round it."""
 
 import copy
+import gc
+import weakref
 
 import pytest
 import torch
@@ -169,3 +171,14 @@ def test_reset_reaches_a_backend_that_has_one():
     assert backend
     tracer.reset()
     assert not backend
+
+
+def test_a_graph_that_a_backend_keeps_holds_no_input():
+    graphs, x = Graphs(), torch.ones(1)
+    compiled = whole(lambda x: x * 2, graphs)
+    compiled(x)
+    watched = weakref.ref(x)
+    del x
+    gc.collect()
+    assert watched() is None
+    assert calls_in(graphs[0])[0].meta["example_value"].shape == (1,)
