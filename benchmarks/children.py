@@ -71,6 +71,9 @@ def _child(
             ours.recv()  # so that its imports are over before any other child is timed
         yield advance
     finally:
+        with contextlib.suppress(ConnectionError):
+            ours.send(False)
+        child.join(0.5)  # time to give back its semaphores, though not to tear torch down
         child.kill()
         child.join()
         ours.close()

@@ -2,6 +2,8 @@
 
 import argparse
 import logging
+import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -44,6 +46,8 @@ class Command(argparse.ArgumentParser):
         rows: list[Row] = []
         try:
             for name in tracked(names, self.console):
+                if not self.console.is_terminal:  # where the bar shows nothing until the end
+                    print(time.strftime("%T"), name, file=sys.stderr)
                 rows += offered[name].run(quick if options.quick else full)
         finally:
             self.console.print(*_details(rows), tables.summary(rows), highlight=False)

@@ -1,5 +1,6 @@
 """How a child times, weighs and checks a call. It imports no compiler, so that a new process pays for its own."""
 
+import contextlib
 import dataclasses
 import os
 import time
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten
+from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from benchmarks.children import ChildFailure
 
@@ -40,10 +41,21 @@ def timings(function: Function, calls: list[tuple[Any, ...]], batch_seconds: flo
         rounds = max(1, int(rounds * batch_seconds / seconds))
 
 
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The profiler announces itself from C++."""
+    with open(os.devnull, "w") as nowhere, open(os.dup(2), "w") as original:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 2)
+
+
 def peak_tensor_bytes(step: Callable[[], object], device: str) -> int:
     """The most that two steps hold at once, so with the gradients that the first leaves, but not the weights."""
     activity = torch.profiler.ProfilerActivity.CPU  # it hears the allocators of all devices
-    with torch.profiler.profile(activities=[activity], profile_memory=True) as profile:
+    with _without_stderr(), torch.profiler.profile(activities=[activity], profile_memory=True) as profile:
         step()
         step()
     events = profile.profiler.kineto_results.events()
@@ -56,14 +68,14 @@ def peak_tensor_bytes(step: Callable[[], object], device: str) -> int:
 
 
 def check(results: Any, expected: Any) -> None:
-    (leaves, structure), (expected_leaves, expected_structure) = map(tree_flatten, (results, expected))
+    (leaves, structure), (expected_leaves, expected_structure) = map(tree_flatten_with_path, (results, expected))
     if structure != expected_structure:
         raise ChildFailure("wrong", "the result's structure is not plain Python's")
-    for leaf, wanted in zip(leaves, expected_leaves, strict=True):
+    for (path, leaf), (_, wanted) in zip(leaves, expected_leaves, strict=True):
         if isinstance(wanted, torch.Tensor):
             scale = max(1, wanted.abs().max().item())  # a sum rounds by its terms, not by its result
             is_same = leaf.shape == wanted.shape and torch.allclose(leaf, wanted, 1e-3, 1e-4 * scale)
         else:
             is_same = leaf == wanted
         if not is_same:
-            raise ChildFailure("wrong", "a value is not plain Python's")
+            raise ChildFailure("wrong", f"result{keystr(path)} is not plain Python's")

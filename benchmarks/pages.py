@@ -23,6 +23,7 @@ class Table:
 
     def __rich__(self) -> rich.table.Table:
         table = rich.table.Table(*self.header, title=self.title, title_justify="left", box=rich.box.SIMPLE_HEAD)
+        table.columns[0].no_wrap = True
         for row in self.rows:
             cells = [Text(cell) for cell in row]
             for cell in cells:

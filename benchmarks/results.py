@@ -23,7 +23,8 @@ class Measure:
 
     @property
     def title(self) -> str:
-        return f"{self.quantity}: {self.subject}"
+        rival = "" if self.columns[1] == "torch.compile" or self.is_growth else f", to {self.columns[1]}"
+        return f"{self.quantity}: {self.subject}{rival}"
 
     def meets(self, ratio: float, target: float) -> bool:
         return ratio <= target if self.is_growth else ratio >= target

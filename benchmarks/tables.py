@@ -54,7 +54,7 @@ def _subject(subject: str, rows: Sequence[Row]) -> Table:
     groups, found = by_measure(rows), {(row.name, row.measure): row for row in rows}
     names = dict.fromkeys(row.name for row in rows)
     lines = [[name, *(_cell(found.get((name, measure))) for measure in groups)] for name in names]
-    if any(measure.mean_target for measure in groups):
+    if len(names) > 1 and any(measure.mean_target for measure in groups):
         means = {measure: mean_ratio(group) for measure, group in groups.items()}
         lines.append(["Geometric mean", *(_judged(_ratio(x), m, x, m.mean_target) for m, x in means.items())])
     header = [f"{measure.quantity} ({', '.join(measure.columns)})" for measure in groups]
