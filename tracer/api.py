@@ -26,8 +26,9 @@ from tracer.graph.symbols import assumptions
 from tracer.heap.values import Value
 from tracer.machine.positions import START
 from tracer.rules.defining import function_rule, indivisible
+from tracer.rules.tensors.controls import compile_later
 from tracer.runtime import calls, segments, sharing, stances
-from tracer.runtime.modules import CompiledModule, compiled_module
+from tracer.runtime.modules import CompiledModule, Replicator, compiled_module
 from tracer.runtime.rollback import MISS, PLAIN, Undone
 from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
@@ -109,6 +110,7 @@ def compile_in_place(module: nn.Module, **settings: Unpack[Settings]) -> None:
         raise TypeError(f"only a module can be compiled in place, not {module!r}")
     settings = {"name": type(module).__qualname__, **settings}
     module._compiled_call_impl = compile(module._call_impl, **settings)
+    vars(module)["_replicate_for_data_parallel"] = Replicator(module, functools.partial(compile_in_place, **settings))
 
 
 def _wrap(function: Callable[..., Any], cache: segments.Cache) -> Callable[..., Any]:
@@ -132,6 +134,9 @@ def _wrap(function: Callable[..., Any], cache: segments.Cache) -> Callable[..., 
         return function(*args, **kwargs) if is_dynamo_compiling() else in_step(compiled, *args, **kwargs)
 
     return in_one_step if cache.uses_cuda_graphs else compiled
+
+
+function_rule(__name__, "compile")(compile_later)
 
 
 @function_rule("tracer.runtime.modules", "EntryPoint.__get__")

@@ -13,8 +13,10 @@ _ERASE_LINE = "\r\x1b[K"
 
 @contextlib.contextmanager
 def doing(what: str) -> Iterator[None]:
-    terminal = sys.stderr
-    if terminal is None or not terminal.isatty():
+    terminal, is_watched = sys.stderr, False
+    with contextlib.suppress(AttributeError, ValueError):  # it may be closed, or only stand in for a stream
+        is_watched = terminal.isatty()
+    if not is_watched:
         yield
         return
     is_shown = threading.Event()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import inspect
 import keyword
@@ -18,7 +19,7 @@ from torch import fx
 from tracer import internals
 from tracer.facts.inputs import Input
 from tracer.facts.terms import Attr, Item, Parameter
-from tracer.graph.captured import Argument, Graph, Op, stack_of
+from tracer.graph.captured import Graph, Op, stack_of
 from tracer.graph.fakes import make_fake
 from tracer.graph.regions import rename
 from tracer.machine.frame import Activation
@@ -32,16 +33,19 @@ def annotate(graph: Graph) -> None:
         name = "_".join(_path(argument.source, graph, paths))
         name = name if name.isidentifier() and name.isascii() else re.sub(r"\W+", "_", name, flags=re.ASCII)
         rename(argument.node, f"{name}_input" if keyword.iskeyword(name) else name or "input")
-    arguments = {argument.node: argument for argument in graph.arguments}
+    sources = {argument.node: argument.source for argument in graph.arguments}
+    marked = {argument.node for argument in graph.arguments if _is_marked(argument.example)}
+    kept = dataclasses.replace(graph, arguments=[])  # a backend may keep the nodes, which must hold no real tensor
     for node in {**graph.notes.ops, **graph.notes.metas}:
-        object.__setattr__(node, "meta", _Annotations(graph, node, arguments.get(node)))
+        object.__setattr__(node, "meta", _Annotations(kept, node, node in marked or sources.get(node)))
 
 
 class _Annotations(collections.UserDict[str, Any]):
     """Most backends never look, and a fake tensor for each node would take as long as the capture."""
 
-    def __init__(self, graph: Graph, node: fx.Node, argument: Argument | None) -> None:
-        self._graph, self._node, self._argument = graph, node, argument
+    def __init__(self, graph: Graph, node: fx.Node, source: Input | bool | None) -> None:
+        """`source` is True for an input that is marked as static."""
+        self._graph, self._node, self._source = graph, node, source
 
     @functools.cached_property
     def data(self) -> dict[str, Any]:  # type: ignore[override]
@@ -54,7 +58,7 @@ class _Annotations(collections.UserDict[str, Any]):
         elif meta is None and op is not None and op.results:
             parts = sorted((user.args[1], user) for user in node.users if user.target is operator.getitem)
             found["example_value"] = tuple([user.meta.get("example_value") for _, user in parts])
-        if self._argument is not None and is_static(self._argument.source, self._argument.example):
+        if meta is not None and (self._source is True or (isinstance(self._source, Input) and _is_held(self._source))):
             found["tensor_dict"] = STATIC_MARK
         return found
 
@@ -72,15 +76,21 @@ STATIC_MARK = {"_dynamo_static_input_type": "unguarded"}
 
 def is_static(source: Input, example: object) -> bool:
     """Whether an input is expected to keep its address, as what a module or an optimizer holds does."""
-    if not isinstance(example, torch.Tensor):
-        return False
+    return isinstance(example, torch.Tensor) and (_is_marked(example) or _is_held(source))
+
+
+def _is_marked(example: object) -> bool:
+    return isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in getattr(example, "__dict__", ())
+
+
+def _is_held(source: Input) -> bool:
     owners = [source]
     while owners[-1].parent is not None:
         owners.append(owners[-1].parent)
-    is_held = any(each.cls and issubclass(each.cls, (torch.nn.Module, torch.optim.Optimizer)) for each in owners)
     is_gradient = isinstance(source.step, Attr) and source.step.name == "grad"
-    is_marked = isinstance(example, torch.nn.Parameter) or not STATIC_MARK.keys().isdisjoint(vars(example))
-    return is_marked or (is_held and not is_gradient)
+    return not is_gradient and any(
+        each.cls and issubclass(each.cls, (torch.nn.Module, torch.optim.Optimizer)) for each in owners
+    )
 
 
 def origin_of(op: Op, graph: Graph) -> dict[str, Any]:

@@ -37,6 +37,9 @@ _log = logging.getLogger("tracer")
 _SETTINGS = ("TORCHINDUCTOR_", "INDUCTOR_", "ATEN_CPU_CAPABILITY", "CXX")
 _NOT_SETTINGS = ("TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_COMPILE_THREADS")
 _DISABLING = ("TORCHINDUCTOR_FORCE_DISABLE_CACHES", "TORCH_COMPILE_FORCE_DISABLE_CACHES", "TORCH_COMPILE_DEBUG")
+_HOOKS = """pre_grad_custom_pass joint_custom_pre_pass joint_custom_post_pass post_grad_custom_pre_pass
+    post_grad_custom_post_pass _pre_fusion_custom_pass _post_fusion_custom_pass inductor_choices_class
+    custom_partitioner_fn""".split()
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -56,6 +59,8 @@ def _settings() -> str | None:
     ]
     lines = [line for text in changed for line in text.splitlines() if ".compile_threads" not in line]
     is_off = any(os.environ.get(name) == "1" for name in _DISABLING) or torch.compiler.config.force_disable_caches
+    config = internals.late.inductor_config if internals.is_loaded("inductor_config") else None
+    is_off |= any(getattr(config, name, None) for name in _HOOKS)
     if is_off or any("cache" in line or "pass" in line or not line.startswith("torch.") for line in lines):
         return None
     variables = [item for item in os.environ.items() if item[0].startswith(_SETTINGS) and item[0] not in _NOT_SETTINGS]

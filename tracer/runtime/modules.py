@@ -67,6 +67,28 @@ class CompiledModule:
         return self._compile, (self._orig_mod,)
 
 
+def _call_lazy(module: CompiledModule, /, *args: Any, **kwargs: Any) -> Any:
+    """The first call changes the class of the original."""
+    result = module._compiled_call(*args, **kwargs)
+    object.__setattr__(module, "__class__", _compiled_class(type(module._orig_mod)))  # type: ignore[arg-type]
+    return result
+
+
+class Replicator:
+    """Keeps a replica of a module that is compiled in place from calling the original. No copy gets it."""
+
+    def __init__(self, module: nn.Module, compile_in_place: Callable[[nn.Module], None]) -> None:
+        self._module, self._compile_in_place = module, compile_in_place
+
+    def __call__(self) -> nn.Module:
+        replica: nn.Module = type(self._module)._replicate_for_data_parallel(self._module)
+        self._compile_in_place(replica)
+        return replica
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (type(self._module)._replicate_for_data_parallel, self._module)
+
+
 class EntryPoint:
     """A method that training frameworks call directly, and that is compiled too."""
 
@@ -99,6 +121,7 @@ def _compiled_class(cls: type) -> type:
         "__slots__": ("_orig_mod", "_compiled_call", "_compiled_methods", "_compile"),
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
+        **({"__call__": _call_lazy} if issubclass(cls, nn.modules.lazy.LazyModuleMixin) else {}),
         **{name: EntryPoint() for name in _ENTRY_POINTS if hasattr(cls, name)},
     }
     return type(cls)(cls.__name__, (CompiledModule, cls), namespace)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 import sys
@@ -90,10 +91,10 @@ class Cache:
         """The cache that serves while a stance is set. None if calls are to be plain."""
         if stance.stance == "force_eager" or stance.backend is None:
             return None if stance.stance == "force_eager" else self
-        if stance.backend not in self._with_other_backends:
-            options = dataclasses.replace(self._options, backend=stance.backend, mode=None, options=None)
-            self._with_other_backends[stance.backend] = Cache(self.function, options)
-        return self._with_other_backends[stance.backend]
+        options = dataclasses.replace(self._options, backend=stance.backend, mode=None, options=None)
+        if options.of_backend not in self._with_other_backends:
+            self._with_other_backends[options.of_backend] = Cache(self.function, options)
+        return self._with_other_backends[options.of_backend]
 
     def segment_at(self, position: Position) -> Segment:
         segment = self._segments.get(position) or Segment(position, self._options.dynamic)
@@ -180,7 +181,14 @@ class Cache:
         self, segment: Segment, values: Sequence[Any], from_data: Callable[[], Mapping[int, tuple[int, ...]]]
     ) -> Entry | None:
         is_first_call, self._is_new = self._is_new, False
-        if segment.is_closed or not stances.allows_capture(self.name, is_first_call):
+        if stances.name() == "fail_on_recompile":
+            failure = first_failure(segment.entries[0].capture.facts, values) if segment.entries else "it has none"
+            raise RuntimeError(f"the stance is 'fail_on_recompile', and {self.name} needs a new capture: {failure}")
+        if segment.is_closed or stances.name() == "eager_on_recompile":
+            return None
+        if is_first_call and stances.name().endswith("eager_then_compile"):  # so that the next knows what varies
+            with contextlib.suppress(InternalError):
+                capture(Request(segment.position, values, segment.lessons, False, False))
             return None
         entries = tuple([entry for entry in segment.entries if entry.capture.revision == registry.revision])
         segment.tries = min(segment.tries, len(entries))

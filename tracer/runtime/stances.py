@@ -21,11 +21,8 @@ def current() -> Any:
     return None if stance is None or (stance.stance == "default" and stance.backend is None) else stance
 
 
-def allows_capture(name: str, is_first_call: bool) -> bool:
-    stance = getattr(current(), "stance", "default")
-    if stance == "fail_on_recompile":
-        raise RuntimeError(f"{name} needs a new capture, and the stance is 'fail_on_recompile'")
-    return stance != "eager_on_recompile" and not (is_first_call and stance.endswith("eager_then_compile"))
+def name() -> str:
+    return str(getattr(current(), "stance", "default"))
 
 
 def default_backend() -> Any:

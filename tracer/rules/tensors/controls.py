@@ -7,8 +7,6 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
-
 from tracer import internals
 from tracer.errors import AroundForward, Unsupported
 from tracer.heap.values import Obj, Value
@@ -145,10 +143,13 @@ def _end_speculation(space: Space) -> None:
 
 
 class _Compiled:
-    """What `torch.compile` gives inside a capture. Its `data` is the function and the options."""
+    """What `torch.compile` gives inside a capture. Its `data` is the function, the options and the compiler."""
 
     def __call__(self, /, *args: object, **kwargs: object) -> object:
         return _function_of(self)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(_function_of(self), name)
 
 
 @intrinsic
@@ -157,16 +158,14 @@ def _function_of(space: Space, compiled: Obj) -> Value:
     return function
 
 
-RECIPES[_Compiled] = lambda _, made: (lambda function, options: torch.compile(function, **options), *made.data)
+RECIPES[_Compiled] = lambda _, made: (lambda function, options, compiler: compiler(function, **options), *made.data)
 
 
 @function_rule("torch", "compile")
-def _compile(space: Space, function: Value, model: Value = None, **options: Value) -> Outcome:
+def compile_later(space: Space, function: Value, model: Value = None, **options: Value) -> Outcome:
     if space.force(model) is None:
         return space.call(functools.partial, (function,), options)
-    if issubclass(space.type_of(model), torch.nn.Module):
-        raise Unsupported("a module is given to `torch.compile`", "Do that outside the compiled function.")
-    return space.new(_Compiled, (model, space.new(dict, options)))
+    return space.new(_Compiled, (model, space.new(dict, options), function))
 
 
 def _call_once(function: Callable[..., object], space: Space, /, *args: Value, **kwargs: Value) -> Value:
