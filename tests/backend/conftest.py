@@ -1,4 +1,3 @@
-import functools
 from typing import NamedTuple
 
 import pytest
@@ -17,15 +16,13 @@ class Lowered(NamedTuple):
 @pytest.fixture
 def lowered(monkeypatch):
     """What Inductor would generate code for. All that comes before that step is real, and the graph runs as it is."""
-    from torch._inductor import compile_fx
-
     seen = []
 
     def keep(graph_module, inputs, **options):
         seen.append(Lowered(graph_module, list(inputs), options))
         return make_boxed_func(graph_module)
 
-    monkeypatch.setattr(compile_fx, "compile_fx", functools.partial(compile_fx.compile_fx, inner_compile=keep))
+    monkeypatch.setattr("torch._inductor.compile_fx._compile_fx_inner", keep)
     tracer.reset()
     yield seen
     tracer.reset()

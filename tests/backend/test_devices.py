@@ -31,7 +31,11 @@ def follow_schedule(make, count, device, jit):
 def arithmetic_on_each(graph, count):
     """The operations of a graph that make one tensor of the last weight's size."""
     made = [(node, node.meta.get("example_value")) for node in calls_in(graph)]
-    return [name_of(n) for n, t in made if isinstance(t, torch.Tensor) and t.shape == (count + 1,) and name_of(n) != "getitem"]
+    return [
+        name_of(n)
+        for n, t in made
+        if isinstance(t, torch.Tensor) and t.shape == (count + 1,) and name_of(n) != "getitem"
+    ]
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)

@@ -55,7 +55,7 @@ def test_a_node_knows_its_line_and_its_modules(make):
     whole(blocks(2), backend)(torch.ones(8))
     (graph,) = getattr(backend, "given", backend)
     last = [node for node in calls_in(graph) if name_of(node) == "linear"][-1]
-    assert f'line {line_of(Block.forward, "return")}, in forward\n    return x + self.down(' in last.stack_trace
+    assert f"line {line_of(Block.forward, 'return')}, in forward\n    return x + self.down(" in last.stack_trace
     assert [*last.meta["nn_module_stack"].values()] == [
         ("self", nn.Sequential),
         ("self.1", Block),

@@ -123,6 +123,8 @@ def test_every_step_of_a_long_run_is_served_by_a_few_captures(cls, tmp_path):
 
 def test_prediction_runs_graphs(tmp_path):
     graphs = Graphs()
-    results = [trainer(tmp_path, 1).predict(m, data()) for m in (tracer.compile(Regressor(), backend=graphs), Regressor())]
+    results = [
+        trainer(tmp_path, 1).predict(m, data()) for m in (tracer.compile(Regressor(), backend=graphs), Regressor())
+    ]
     torch.testing.assert_close(*results)
     assert (len(graphs), graphs.runs) == (1, BATCHES)

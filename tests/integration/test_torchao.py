@@ -14,7 +14,9 @@ pytestmark = pytest.mark.parametrize(
 
 
 def quantized(model, scheme):
-    quantization.quantize_(model.eval(), getattr(quantization, scheme)())
+    config = getattr(quantization, scheme)()
+    config.set_inductor_config = False  # or it would change the settings of the whole process
+    quantization.quantize_(model.eval(), config)
     assert type(model[0].up.weight) is not torch.nn.Parameter
     return model
 

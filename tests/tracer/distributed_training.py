@@ -289,7 +289,9 @@ def main(directory, rank):
     """Each scenario has a new group, so that ranks that fall out of step in one do not spoil the next."""
     for number, (name, scenario, *args) in enumerate(scenarios()):
         store = dist.FileStore(str(directory / f"store{number}"), RANKS)
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS, timeout=datetime.timedelta(seconds=15))
+        dist.init_process_group(
+            "gloo", store=store, rank=rank, world_size=RANKS, timeout=datetime.timedelta(seconds=15)
+        )
         try:
             report = scenario(*args)
         except Exception:
