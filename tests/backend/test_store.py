@@ -141,6 +141,13 @@ def test_a_change_to_what_a_kernel_depends_on_is_a_miss_while_it_lasts(change, f
     assert is_stored(*inputs)
 
 
+def test_a_setting_that_was_put_back_is_no_change(file):
+    """Each compilation changes some for a time."""
+    with torch._functorch.config.patch(enable_autograd_cache=False), torch._inductor.config.patch(fallback_random=True):
+        pass
+    assert is_stored(*arguments())
+
+
 def test_other_options_sizes_or_strides_are_a_miss(file):
     x, weight = arguments()
     assert not is_stored(x, weight, options={"cpp.simdlen": 1})
