@@ -265,7 +265,7 @@ def test_a_replica_for_data_parallel_runs_on_the_weights_that_it_is_given(jit, m
     torch.testing.assert_close(*results)
     sum(output.sum() for outputs in results for output in outputs).backward()
     torch.testing.assert_close(gradients(model), gradients(plain))
-    assert graphs.runs == 2
+    assert graphs.runs == (0 if jit is as_a_child else 2)  # a parent replicates the original
 
 
 @pytest.mark.parametrize("jit", [whole, as_a_child])

@@ -37,9 +37,6 @@ _log = logging.getLogger("tracer")
 _SETTINGS = ("TORCHINDUCTOR_", "INDUCTOR_", "ATEN_CPU_CAPABILITY", "CXX")
 _NOT_SETTINGS = ("TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_COMPILE_THREADS")
 _DISABLING = ("TORCHINDUCTOR_FORCE_DISABLE_CACHES", "TORCH_COMPILE_FORCE_DISABLE_CACHES", "TORCH_COMPILE_DEBUG")
-_HOOKS = """pre_grad_custom_pass joint_custom_pre_pass joint_custom_post_pass post_grad_custom_pre_pass
-    post_grad_custom_post_pass _pre_fusion_custom_pass _post_fusion_custom_pass inductor_choices_class
-    custom_partitioner_fn""".split()
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -54,17 +51,17 @@ def _installation() -> str:
 
 def _settings() -> str | None:
     """What the user has told Inductor. None if that rules a cache out."""
-    changed = [
-        getattr(internals.late, name).codegen_config() for name in internals.CONFIGS if internals.is_loaded(name)
-    ]
-    lines = [line for text in changed for line in text.splitlines() if ".compile_threads" not in line]
+    changed = sorted(item for name in internals.CONFIGS for item in internals.changed_settings(name).items())
+    changed = [(key, value) for key, value in changed if key != "compile_threads"]
     is_off = any(os.environ.get(name) == "1" for name in _DISABLING) or torch.compiler.config.force_disable_caches
-    config = internals.late.inductor_config if internals.is_loaded("inductor_config") else None
-    is_off |= any(getattr(config, name, None) for name in _HOOKS)
-    if is_off or any("cache" in line or "pass" in line or not line.startswith("torch.") for line in lines):
+    if is_off or any(key.endswith(("graph_cache", "_caches")) or not _is_plain(value) for key, value in changed):
         return None
     variables = [item for item in os.environ.items() if item[0].startswith(_SETTINGS) and item[0] not in _NOT_SETTINGS]
-    return repr((lines, sorted(variables)))
+    return repr((changed, sorted(variables)))
+
+
+def _is_plain(setting: object) -> bool:
+    return isinstance(setting, bool | int | float | str | None)
 
 
 def _directory() -> Path:
@@ -78,7 +75,7 @@ class Shelf:
     def __init__(self, key: Key, signature: Signature, options: dict[str, Any]) -> None:
         self._folder: Path | None = None
         is_on_cpu = all(tensor is None or tensor.device.type == "cpu" for tensor in signature.tensors)
-        is_plain = all(isinstance(value, bool | int | float | str | None) for value in options.values())
+        is_plain = all(map(_is_plain, options.values()))
         if is_on_cpu and is_plain and not key.objects and "device(type='cuda'" not in key.text:
             with contextlib.suppress(OSError, KeyError):  # a user with no name
                 if (settings := _settings()) is not None:

@@ -195,6 +195,14 @@ class _Late:
 late = _Late()
 
 
+def changed_settings(name: str) -> dict[str, Any]:
+    """Those of one of CONFIGS that differ from their defaults."""
+    if not is_loaded(name):
+        return {}
+    config = getattr(late, name)
+    return {key: value for key, value in config.get_config_copy().items() if value != config._config[key].default}
+
+
 def is_loaded(name: str) -> bool:
     """Whether `late` can give `name` at once."""
     return LATE_NAMES[name].removesuffix(":") in sys.modules

@@ -44,6 +44,10 @@ class CompiledModule:
         """Hooks get the original, and must find what was filed under this."""
         return self._orig_mod == (other._orig_mod if isinstance(other, CompiledModule) else other)
 
+    def __repr__(self) -> str:
+        """A lazy original changes its class in its first call."""
+        return repr(self._orig_mod) if type(self).__bases__[0] is CompiledModule else super().__repr__()
+
     def __hash__(self) -> int:
         return hash(self._orig_mod)
 
@@ -65,13 +69,6 @@ class CompiledModule:
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return self._compile, (self._orig_mod,)
-
-
-def _call_lazy(module: CompiledModule, /, *args: Any, **kwargs: Any) -> Any:
-    """The first call changes the class of the original."""
-    result = module._compiled_call(*args, **kwargs)
-    object.__setattr__(module, "__class__", _compiled_class(type(module._orig_mod)))  # type: ignore[arg-type]
-    return result
 
 
 class Replicator:
@@ -121,7 +118,6 @@ def _compiled_class(cls: type) -> type:
         "__slots__": ("_orig_mod", "_compiled_call", "_compiled_methods", "_compile"),
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
-        **({"__call__": _call_lazy} if issubclass(cls, nn.modules.lazy.LazyModuleMixin) else {}),
         **{name: EntryPoint() for name in _ENTRY_POINTS if hasattr(cls, name)},
     }
     return type(cls)(cls.__name__, (CompiledModule, cls), namespace)
