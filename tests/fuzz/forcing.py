@@ -1,4 +1,4 @@
-"""Forces on small programs what only other programs need: graph breaks, and the guards of large inputs."""
+"""Forces on small programs what only other programs need: graph breaks, and what large inputs get."""
 
 import contextlib
 import dataclasses
@@ -7,9 +7,13 @@ from unittest import mock
 import torch._dynamo.guards  # noqa: F401 - without which no snapshot is taken
 
 import tracer
+from tracer.backend import scheduling
+from tracer.backend.repeats import layers, leaves
 from tracer.codegen import guards, snapshots, spelling, watching
 from tracer.errors import GiveUp
+from tracer.graph import writes
 from tracer.machine.positions import START
+from tracer.rules.tensors import backward, scalars
 from tracer.runtime import segments
 
 REASON = "forced"
@@ -39,13 +43,19 @@ def forced_breaks(first, *later, gives_up=False):
 
 
 @contextlib.contextmanager
-def guards_of_large_inputs():
-    """Use packs, loops, shared functions and snapshots wherever they can be used."""
+def as_if_large():
+    """Use snapshots, shared guards and kernels, and the undo log wherever they can be used."""
     with (
         mock.patch.multiple(spelling, _MOST_NAMED_ARGUMENTS=1, _MANY_ABSENT_KEYS=1),
         mock.patch.multiple(guards, _ITEMS_WORTH_A_LOOP=2, _LINES_WORTH_A_CALL=1),
         mock.patch.object(watching, "_CHECKS_WORTH_A_WATCH", 1),
         mock.patch.object(snapshots, "_FIRST_WAIT", 0),
+        mock.patch.multiple(layers, _FEWEST_IN_A_PIECE=2, _FEWEST_SAVED=2),
+        mock.patch.multiple(leaves, _MANY=3, _FEWEST_ALIKE=2),
+        mock.patch.object(scalars, "_MANY_TENSORS", 2),
+        mock.patch.object(backward, "_BYTES_WORTH_RELEASING", 1),
+        mock.patch.object(writes, "MOST_BYTES_TO_COPY", 0),
+        mock.patch.object(scheduling, "MOST_BYTES_TO_COPY", 0),
     ):
         yield
 

@@ -12,6 +12,7 @@ class Settings:
     dynamic: bool | None = None
     forced_steps: tuple[int, ...] = ()
     counts_as_large: bool = False
+    gives_up: bool = False  # after the last forced break
 
     def simpler(self):
         """Copies with one thing less, for shrinking."""
@@ -19,6 +20,8 @@ class Settings:
             yield dataclasses.replace(self, backend=_SIMPLER_BACKENDS[self.backend])
         if self.forced_steps:
             yield dataclasses.replace(self, forced_steps=self.forced_steps[:-1])
+        if self.gives_up:
+            yield dataclasses.replace(self, gives_up=False)
         if self.dynamic is not None:
             yield dataclasses.replace(self, dynamic=None)
         if self.counts_as_large:
@@ -31,8 +34,9 @@ class Settings:
 
         with contextlib.ExitStack() as stack:
             if self.counts_as_large:
-                stack.enter_context(forcing.guards_of_large_inputs())
-            yield stack.enter_context(forcing.forced_breaks(*self.forced_steps)) if self.forced_steps else []
+                stack.enter_context(forcing.as_if_large())
+            steps = self.forced_steps
+            yield stack.enter_context(forcing.forced_breaks(*steps, gives_up=self.gives_up)) if steps else []
 
 
 def draw_settings(rng, forces_breaks):
@@ -41,4 +45,5 @@ def draw_settings(rng, forces_breaks):
         "dynamic": rng.choice([None, None, None, False, True]),
         "forced_steps": tuple(steps[: rng.randint(1, 3)]) if forces_breaks else (),
         "counts_as_large": rng.random() < 0.5,
+        "gives_up": steps[0] % 3 == 0,
     }

@@ -1,6 +1,7 @@
 """A break at any step gives plain Python's answer. The names come from the fuzzer's world."""
 
 import dataclasses
+import functools
 import itertools
 import textwrap
 
@@ -136,20 +137,21 @@ def case_of(name):
     return Case(f"{setup}def program({', '.join(PARAMETERS)}):{body}", ("pass", "pass"), "forced")
 
 
-def break_at_each_step(name):
+def break_at_each_step(name, gives_up):
     """The number of steps that were broken at, and the failure at each that has one."""
     failures = {}
     for step in itertools.count(1):
-        outcome = harness.run(dataclasses.replace(case_of(name), forced_steps=(step,)))
+        outcome = harness.run(dataclasses.replace(case_of(name), forced_steps=(step,), gives_up=gives_up))
         if outcome.failure is not None:
             failures[step] = outcome.failure
         if not outcome.counts["programs with a forced break"]:
             return step - 1, failures
 
 
+@pytest.mark.parametrize("gives_up", [False, True], ids=["captured", "resumed natively"])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_break_at_each_step(name):
-    [(_, result)] = isolated_map(break_at_each_step, [name], seconds_each=120)
+def test_a_break_at_each_step(name, gives_up):
+    [(_, result)] = isolated_map(functools.partial(break_at_each_step, gives_up=gives_up), [name], seconds_each=120)
     assert isinstance(result, tuple), f"the process died: {result}"
     steps, failures = result
     assert not failures

@@ -42,6 +42,13 @@ class ObservingMode(internals.fake_tensor.FakeTensorMode):
             self.observer = observer
 
 
+class StaticMode(ObservingMode):
+    """For the backend of a static graph. It has a ShapeEnv, in which AOTAutograd would make each size a symbol."""
+
+    def from_tensor(self, tensor: Any, **options: Any) -> Any:
+        return super().from_tensor(tensor, **{**options, "static_shapes": True, "symbolic_context": None})
+
+
 @functools.cache
 def static_mode() -> ObservingMode:
     """Static captures share one, since making one costs more than a small capture."""

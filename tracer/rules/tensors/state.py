@@ -174,7 +174,7 @@ def _label_for_profiler(space: Space, function: Value, label: Value, *error: Val
     if space.gate.probe(internals.is_profiling) and not space.fullgraph:
         raise Unsupported("a range is labelled while the profiler runs")
     if space.result_of(getattr, label, "record") is not None:
-        return DECLINED
+        raise Unsupported("a range of the profiler that was opened before this graph is closed")
     opened_at = space.state(_Ranges).opened_at
     if not error:
         opened_at.append(space.step)
