@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -52,19 +53,22 @@ def _without_stderr() -> Iterator[None]:
             os.dup2(original.fileno(), 2)
 
 
-def peak_tensor_bytes(step: Callable[[], object], device: str) -> int:
-    """The most that two steps hold at once, so with the gradients that the first leaves, but not the weights."""
+def _allocations(step: Callable[[], object], device: str) -> list[int]:
+    """In bytes, and negative for what is freed."""
     activity = torch.profiler.ProfilerActivity.CPU  # it hears the allocators of all devices
     with _without_stderr(), torch.profiler.profile(activities=[activity], profile_memory=True) as profile:
         step()
-        step()
-    events = profile.profiler.kineto_results.events()
-    changes = [each for each in events if each.name() == "[memory]" and each.device_type().name == device.upper()]
-    held = peak = 0
-    for change in sorted(changes, key=lambda each: each.start_ns()):
-        held += change.nbytes()
-        peak = max(peak, held)
-    return peak
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda each: each.start_ns())
+    return [each.nbytes() for each in events if each.name() == "[memory]" and each.device_type().name == device.upper()]
+
+
+def peak_tensor_bytes(step: Callable[[], object], device: str) -> int:
+    """The most that a step holds, with the gradients that the last one left, but not the weights.
+
+    The first step's own peak is no guide, since a program that asks whether it is being profiled is captured anew.
+    """
+    left = sum(_allocations(step, device))
+    return max(itertools.accumulate(_allocations(step, device), initial=left))
 
 
 def check(results: Any, expected: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.commands import Job
-from benchmarks.races import Effort, Standing
+from benchmarks.races import ONCE, Effort, Standing
 from benchmarks.results import Measure, Row
 from benchmarks.runtime.comparisons import BASELINE, COMPARISONS, WHOLE_TORCH, Comparison, Targets
 from benchmarks.workloads.races import race
@@ -28,10 +28,12 @@ def _compare(comparison: Comparison, rivals: list[Contender], mode: str | None, 
     def among(targets: Targets) -> list[Contender]:
         return [OURS, *(each for each in rivals if each.name in targets)]
 
-    task = dataclasses.replace(comparison.task, weighs=bool(comparison.memory))
-    standings = race(task, [each.using(mode=mode) for each in among(comparison.time)], effort)
-    yield from _rows(comparison, "later_call", comparison.time, standings)
-    yield from _rows(comparison, "memory", comparison.memory, standings)
+    task = comparison.task
+    runners = [each.using(mode=mode) for each in among(comparison.time)]
+    yield from _rows(comparison, "later_call", comparison.time, race(task, runners, effort))
+    if comparison.memory:
+        standings = race(dataclasses.replace(task, weighs=True), among(comparison.memory), ONCE)
+        yield from _rows(comparison, "memory", comparison.memory, standings)
     if comparison.capture:
         tracers = [each._replace(is_primed=True).using(backend="eager") for each in among(comparison.capture)]
         yield from _rows(comparison, "capture", comparison.capture, race(task, tracers, _CAPTURES))

@@ -3,6 +3,7 @@
 A cache holds absolute paths, so each contender has one place where it is used, and every copy is restored there.
 """
 
+import dataclasses
 import pickle
 import shutil
 from collections.abc import Sequence
@@ -40,7 +41,8 @@ class Caches:
     def warm(self, task: Task, contenders: Sequence[Contender], effort: Effort) -> dict[str, Standing]:
         colds = {each.name: self.cold(task, each) for each in contenders}
         sound = [each for each in contenders if colds[each.name].failure is None]
-        return colds | race(task, sound, effort, lambda each: self._restore(self._kept(task, each), each))
+        unweighed = dataclasses.replace(task, weighs=False)
+        return colds | race(unweighed, sound, effort, lambda each: self._restore(self._kept(task, each), each))
 
     def _place(self, contender: Contender) -> Path:
         return self._root / contender.name / "in_use"

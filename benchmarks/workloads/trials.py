@@ -24,7 +24,7 @@ class Task:
     build: Callable[[], Workload] = dataclasses.field(compare=False)
     device: str = "cpu"
     weighs: bool = False
-    """Whether its peak memory is measured."""
+    """Whether its peak memory is measured, which may leave a second capture in the way of later calls."""
 
     def fresh(self) -> Workload:
         torch.manual_seed(0)
