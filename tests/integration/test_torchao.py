@@ -38,7 +38,9 @@ def test_a_fusing_backend_gets_the_integers(scheme):
     backend, model, x = Fusing(), quantized(blocks(1, 32), scheme), torch.randn(20, 32)
     torch.testing.assert_close(whole(model, backend)(x), model(x))
     (graph,) = backend.forwards
-    assert torch.int8 in {node.meta["val"].dtype for node in graph.graph.find_nodes(op="placeholder")}
+    inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
+    assert not any(isinstance(each, torch.SymInt) for each in inputs)
+    assert torch.int8 in {each.dtype for each in inputs}
     assert sum("mm" in name_of(node) for node in calls_in(graph)) == 2
 
 
