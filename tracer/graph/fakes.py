@@ -46,7 +46,8 @@ class StaticMode(ObservingMode):
     """For the backend of a static graph. It has a ShapeEnv, in which AOTAutograd would make each size a symbol."""
 
     def from_tensor(self, tensor: Any, **options: Any) -> Any:
-        return super().from_tensor(tensor, **{**options, "static_shapes": True, "symbolic_context": None})
+        options.update(static_shapes=True, symbolic_context=None)
+        return super().from_tensor(tensor, **options)
 
 
 @functools.cache
