@@ -75,6 +75,25 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return table
 
 
+_NARROWEST_HEAD = 24  # below it, the CPU's kernel for flex attention can write past the end of a row of scores
+
+
+def mend_attention(module: fx.GraphModule) -> bool:
+    """Pads narrow queries and keys with zeros, which changes no score. Tells whether there is any flex attention."""
+    graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
+    nodes = [n for graph in graphs for n in graph.nodes if getattr(n.target, "__name__", "") == "flex_attention"]
+    for node in nodes:
+        with node.graph.inserting_before(node):
+            node.args = (*[node.graph.call_function(_widened, (each,)) for each in node.args[:2]], *node.args[2:])
+        node.graph.owning_module.recompile()  # type: ignore[union-attr]
+    return bool(nodes)
+
+
+def _widened(heads: torch.Tensor) -> torch.Tensor:
+    missing = _NARROWEST_HEAD - heads.size(-1)
+    return torch.constant_pad_nd(heads, (0, missing)) if heads.is_cpu and missing > 0 else heads
+
+
 def _raise_if(is_bad: torch.Tensor) -> None:
     if is_bad.item():
         raise IndexError("an index is out of range, or a check of the program's has failed")

@@ -100,7 +100,7 @@ class Inductor:
     def __call__(self, module: fx.GraphModule, examples: list[Any], inner: Callable[..., Any] | None = None) -> Any:
         with internals.late.inductor_config.patch({k: v for k, v in self.options.items() if k in exactness.OPTIONS}):
             decompositions = exactness.decompositions() if self.options["fallback_random"] else None
-        attends = any(getattr(node.target, "__name__", "") == "flex_attention" for node in module.graph.nodes)
+        attends = exactness.mend_attention(module)
         is_on_cpu = all(each.is_cpu for each in examples if isinstance(each, torch.Tensor))
         options = self.options | ({"epilogue_fusion": False} if attends and is_on_cpu else {})  # which it cannot do
         return internals.late.compile_fx(
