@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from tracer import internals
-from tracer.backend.templates import Dim, Slot
-from tracer.graph.fakes import make_fake
+from tracer.backend.templates import Slot
+from tracer.graph.fakes import make_fake, make_wrapper
 from tracer.graph.metas import Meta
 from tracer.graph.symbols import StridePattern, follow_pattern, formula, new_symbol, stride_pattern
-from tracer.graph.wrappers import Wrapper
+from tracer.graph.wrappers import Wrapper, ragged_dims
 from tracer.heap.kinds import is_wrapper
 
 _ELEMENTS_WORTH_THREADS = 1 << 15  # a kernel is made parallel or not by the sizes that it is compiled for
@@ -24,6 +25,7 @@ class TensorSignature(NamedTuple):
     shape: tuple[int | None, ...]  # None where it is open
     strides: tuple[int, ...] | StridePattern
     wrapper: Wrapper[TensorSignature] | None
+    raggedness: int | None = None  # of the parts of jagged tensors: the same number for those with like rows
 
 
 class Signature(NamedTuple):
@@ -50,42 +52,39 @@ def describe_modes() -> str:
 
 def signature_of(slots: Sequence[Slot], args: Sequence[Any], by_size: bool) -> tuple[Signature, list[int]]:
     """Also gives the value of each open size, in the order in which `examples` makes symbols for them."""
-    tensors: list[TensorSignature | None] = []
     values = [arg for slot, arg in zip(slots, args, strict=True) if slot.dims is None]
-    seen: set[Dim] = set()
+    seen: set[object] = set()
+    raggedness: dict[str, int] = {}
     is_large = False
-    for slot, arg in zip(slots, args, strict=True):
-        if slot.dims is None:
-            tensors.append(None)
-            continue
-        dims = slot.dims or (None,) * arg.dim()
-        shape = tuple([size if dim is None or size < 2 else None for dim, size in zip(dims, arg.shape, strict=True)])
-        strides: Any = arg.stride()
+
+    def describe(tensor: Any, dims: Sequence[object], kind: int | None = None) -> TensorSignature:
+        nonlocal is_large
+        if tensor.is_nested:
+            kind = raggedness.setdefault(str(tensor.shape[tensor._ragged_idx]), len(raggedness))
+            ragged = ragged_dims(tensor)
+            parts = Wrapper.of(tensor, lambda name, part: describe(part, _open_at(part, ragged.get(name)), kind))
+            return TensorSignature(tensor.dtype, tensor.device, (0,) * tensor.dim(), (), parts)
+        dims = dims or (None,) * tensor.dim()
+        shape = tuple([size if dim is None or size < 2 else None for dim, size in zip(dims, tensor.shape, strict=True)])
+        strides: Any = tensor.stride()
         if None in shape:
-            is_large |= by_size and arg.numel() >= _ELEMENTS_WORTH_THREADS
-            for dim, fixed, size in zip(dims, shape, arg.shape, strict=True):
-                if fixed is None and type(dim) is int and dim not in seen:
+            is_large |= by_size and tensor.numel() >= _ELEMENTS_WORTH_THREADS
+            for dim, fixed, size in zip(dims, shape, tensor.shape, strict=True):
+                if fixed is None and type(dim) is not str and dim not in seen:
                     seen.add(dim)
                     values.append(size)
-            strides = stride_pattern(arg.shape, strides)
-            values += [arg.stride(dim) for dim in strides.free]
-        tensors.append(TensorSignature(arg.dtype, arg.device, shape, strides, _parts(arg)))
+            strides = stride_pattern(tensor.shape, strides)
+            values.extend([tensor.stride(dim) for dim in strides.free])
+        wrapper = Wrapper.of(tensor, lambda _, part: describe(part, ())) if is_wrapper(type(tensor)) else None
+        return TensorSignature(tensor.dtype, tensor.device, shape, strides, wrapper, kind)
+
+    tensors = [None if slot.dims is None else describe(arg, slot.dims) for slot, arg in zip(slots, args, strict=True)]
     return Signature(tuple(tensors), is_large, describe_modes(), frozen_state(slots, args)), values
 
 
-def _parts(tensor: torch.Tensor) -> Wrapper[TensorSignature] | None:
-    def describe(name: str, part: torch.Tensor) -> TensorSignature:
-        return TensorSignature(part.dtype, part.device, tuple(part.shape), part.stride(), _parts(part))
-
-    return Wrapper.of(tensor, describe) if is_wrapper(type(tensor)) else None
-
-
-def _meta(tensor: TensorSignature, requires_grad: bool = False) -> Meta:
-    meta = Meta(tensor.dtype, tensor.device, requires_grad, tensor.shape, tuple(tensor.strides))
-    if (wrapper := tensor.wrapper) is not None:
-        parts = tuple([(name, _meta(part)) for name, part in wrapper.tensors])
-        meta.wrapper = Wrapper(wrapper.cls, parts, wrapper.objects, wrapper.context)
-    return meta
+def _open_at(tensor: Any, position: int | None) -> list[object]:
+    """Dimensions of which that one is a variable of its own."""
+    return [object() if dim == position else None for dim in range(len(tensor.shape))]
 
 
 def examples(
@@ -100,24 +99,26 @@ def examples(
 
     ints = [symbol(slot.is_size) for slot in slots if slot.dims is None]
     parameters, remaining = ", ".join([f"t{index}" for index in range(len(ints))]), iter(ints)
-    variables: dict[Dim, Any] = {}
+    size_of = functools.cache(lambda dim: formula(parameters, dim)(*ints) if isinstance(dim, str) else symbol())
+    rows: dict[object, torch.Tensor] = {}
 
-    def size_of(dim: Dim) -> Any:
-        if dim not in variables:
-            variables[dim] = formula(parameters, dim)(*ints) if isinstance(dim, str) else symbol()
-        return variables[dim]
+    def part(name: str, tensor: TensorSignature) -> torch.Tensor:
+        made = fake(tensor, [object()] * len(tensor.shape), False)
+        is_shared = tensor.raggedness is not None and name in ("_offsets", "_lengths")
+        return rows.setdefault((name, tensor.raggedness), made) if is_shared else made
 
-    fakes = []
-    for slot, tensor in zip(slots, signature.tensors, strict=True):
-        if tensor is None:
-            fakes.append(next(remaining))
-            continue
+    def fake(tensor: TensorSignature, dims: Sequence[object], requires_grad: bool) -> torch.Tensor:
         shape, strides = tensor.shape, tensor.strides
         if isinstance(strides, StridePattern):
-            shape = tuple(
-                [size_of(dim) if size is None else size for dim, size in zip(slot.dims or (), shape, strict=True)]
-            )
+            shape = tuple([size_of(dim) if size is None else size for dim, size in zip(dims, shape, strict=True)])
             strides = follow_pattern(strides, shape, [symbol() for _ in strides.free])
-        with torch.enable_grad():
-            fakes.append(make_fake(mode, _meta(tensor._replace(shape=shape, strides=strides), slot.requires_grad)))
+        meta = Meta(tensor.dtype, tensor.device, requires_grad, shape, strides)
+        meta.wrapper = tensor.wrapper  # type: ignore[assignment]
+        return make_wrapper(mode, meta, part, True) if meta.wrapper else make_fake(mode, meta)
+
+    with torch.enable_grad():
+        fakes = [
+            next(remaining) if tensor is None else fake(tensor, slot.dims or (), slot.requires_grad)
+            for slot, tensor in zip(slots, signature.tensors, strict=True)
+        ]
     return fakes + symbols[len(ints) :], symbols

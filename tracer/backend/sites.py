@@ -99,9 +99,7 @@ class Site:
         return self._run_by_sizes(*args)
 
     def _run_by_sizes(self, *args: Any) -> Sequence[Any]:
-        key = tuple(
-            [arg if type(arg := args[position]) is int else (arg.shape, arg.stride()) for position in self._unsure]
-        )
+        key = tuple([_sizes_of(args[position]) for position in self._unsure])
         run = self._runs.get(key)
         if run is not None:
             return run(*args)
@@ -148,6 +146,14 @@ class Site:
         return functools.partial(_with_plain_errors, run, template) if can_repeat else run
 
 
+def _sizes_of(arg: Any) -> object:
+    if type(arg) is int:
+        return arg
+    if arg.is_nested:
+        return arg.shape, *[(name, _sizes_of(getattr(arg, name))) for name in arg.__tensor_flatten__()[0]]
+    return arg.shape, arg.stride()
+
+
 def warn_unfused(template: Template, cause: str) -> None:
     filename, line, function = template.location or ("<unknown>", 0, "")
     message = f"operations of `{function}` run unfused, since {cause}"
@@ -159,7 +165,11 @@ def _is_not_worth_a_kernel(template: Template, args: Sequence[Any]) -> bool:
     for slot, arg in zip(template.key.slots, args, strict=True):
         if slot.dims is None and arg.bit_length() > 61:
             return True
-        sizes = zip(slot.dims, arg.shape, strict=True) if template.has_data_sizes and slot.dims else ()
+        sizes = (
+            zip(slot.dims, arg.shape, strict=True)
+            if template.has_data_sizes and slot.dims and not arg.is_nested
+            else ()
+        )
         if any(type(dim) is int and size < 2 for dim, size in sizes):
             return True
     return False

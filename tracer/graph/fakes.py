@@ -118,13 +118,13 @@ def make_zeros(meta: Meta, is_leaf: bool = True) -> torch.Tensor:
 def make_fake(mode: Any, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
     with internals.DisableFuncTorch(), internals.InferenceMode(False):
         if meta.wrapper is not None:
-            return make_wrapper(mode, meta, functools.partial(make_fake, mode), is_leaf)
+            return make_wrapper(mode, meta, lambda _, part: make_fake(mode, part), is_leaf)
         plain = torch.empty_strided(meta.shape, meta.stride, dtype=meta.dtype, device="meta")
         fake = internals.fake_tensor.FakeTensor(mode, plain, meta.device)
         return with_history(fake, is_leaf) if meta.requires_grad else fake
 
 
-def make_wrapper(mode: Any, meta: Meta, make_part: Callable[[Meta], torch.Tensor], is_leaf: bool) -> torch.Tensor:
+def make_wrapper(mode: Any, meta: Meta, make_part: Callable[[str, Any], torch.Tensor], is_leaf: bool) -> torch.Tensor:
     assert meta.wrapper is not None
     with mode, torch.enable_grad():
         built = meta.wrapper.build(make_part, meta.shape, meta.stride)

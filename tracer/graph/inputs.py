@@ -17,7 +17,7 @@ from tracer.graph.captured import Argument
 from tracer.graph.metas import FROM_DATA, Meta, Metas
 from tracer.graph.regions import Region
 from tracer.graph.symbols import Symbols
-from tracer.graph.wrappers import HasContext, Wrapper
+from tracer.graph.wrappers import HasContext, Wrapper, ragged_dims
 from tracer.heap.kinds import is_wrapper
 
 
@@ -63,11 +63,7 @@ class GraphInputs:
         ):
             raise Unsupported("a wrapper with a `__torch_function__` meets a mode, or a subclass that is no wrapper")
         gate.probe(HasContext(Wrapper.of(real, lambda *_: None), [*real.__tensor_flatten__()[0]]), source)
-        ragged = (
-            {"_values": real._ragged_idx - 1, "_min_seqlen_tensor": 0, "_max_seqlen_tensor": 0}
-            if real.is_nested
-            else {}
-        )
+        ragged = ragged_dims(real)
         return Wrapper.of(
             real, lambda name, _: self.meta_of(gate.attribute(source, name), [ragged[name]] if name in ragged else ())
         )

@@ -47,12 +47,11 @@ def as_torch_reads(scalar: object, is_indexing: bool = False) -> int | float | c
 
 
 class Operands:
-    __slots__ = ("_graph", "constants", "has_jagged", "key", "nodes", "numbers", "takes_objects", "tensors")
+    __slots__ = ("_graph", "constants", "key", "nodes", "numbers", "takes_objects", "tensors")
 
     def __init__(self, graph: Nodes, target: object, modes: object, takes_objects: bool = False) -> None:
         self._graph = graph
         self.takes_objects = takes_objects  # of any class, from outside
-        self.has_jagged = False
         self.constants: dict[fx.Node, object] = {}
         self.tensors: list[TensorValue] = []
         self.nodes: list[fx.Node] = []  # of the tensors
@@ -63,9 +62,7 @@ class Operands:
         graph = self._graph
         value = graph.heap.force(value)
         if type(value) is TensorValue:
-            self.key.append(meta := graph.meta(value))
-            if meta.wrapper is not None:
-                self.has_jagged |= meta.has_data_sizes
+            self.key.append(graph.meta(value))
             self.tensors.append(value)
             self.nodes.append(node := graph.node(value))
             return node

@@ -95,14 +95,8 @@ class Recorder(Builder):
             self._check_writes(predicted, tensors)
         node = self.emit(*_spelling(target, name), node_args, node_kwargs, behaviour, operands.nodes)
         self.writes.note(node, behaviour, tensors, predicted.written)
-        if (
-            behaviour.reads_data
-            or predicted.written
-            or behaviour.warns
-            or operands.numbers
-            or operands.has_jagged
-            or not _UNFUSED.keys().isdisjoint(behaviour.traits)
-        ):
+        is_unusual = behaviour.reads_data or predicted.written or behaviour.warns or operands.numbers
+        if is_unusual or not _UNFUSED.keys().isdisjoint(behaviour.traits):
             self._decide_fusing(node, predicted, operands)
         for position, meta in predicted.written.items():
             self._update(tensors[position], meta, node)
@@ -193,8 +187,6 @@ class Recorder(Builder):
     def _decide_fusing(self, node: fx.Node, predicted: Prediction, operands: Operands) -> None:
         behaviour, tensors = predicted.behaviour, operands.tensors
         reasons = [reason for trait, reason in _UNFUSED.items() if trait in behaviour.traits]
-        if operands.has_jagged:
-            reasons.append("it works on a jagged tensor")
         if behaviour.warns and not (behaviour.is_foreign or operands.takes_objects or self.modes.wraps_tensors):
             reasons.append("it gives a warning")
         if behaviour.reads_data:

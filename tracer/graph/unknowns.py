@@ -94,7 +94,7 @@ class Unknowns:
 
         jagged_parts: dict[Meta, torch.Tensor] = {}  # so that jagged operands have the same offsets
 
-        def part(meta: Meta) -> torch.Tensor:
+        def part(name: str, meta: Meta) -> torch.Tensor:
             is_shared = meta.dtype is torch.int64 and not meta.has_data_sizes
             found = jagged_parts.setdefault(meta, stand_in(meta, is_leaf=True)) if is_shared else None
             shape = tuple([total if size is FROM_DATA and meta.shape[-1] != 0 else size for size in meta.shape])

@@ -32,8 +32,8 @@ class Wrapper(Generic[_Part]):
         copy = internals.pytree.tree_map(lambda leaf: leaf, context)  # since a list in it could be changed
         return Wrapper(type(wrapper), tuple(tensors), tuple(objects), copy)
 
-    def build(self, make: Callable[[_Part], torch.Tensor], shape: Any, strides: Any) -> torch.Tensor:
-        parts = {name: make(part) for name, part in self.tensors} | dict(self.objects)
+    def build(self, make: Callable[[str, _Part], torch.Tensor], shape: Any, strides: Any) -> torch.Tensor:
+        parts = {name: make(name, part) for name, part in self.tensors} | dict(self.objects)
         if self.is_jagged:  # which reads its ragged size from the shape
             shape = [parts.get("_lengths", parts["_offsets"]).get_nested_int()] * len(shape)  # type: ignore[attr-defined]
         built: torch.Tensor = self.cls.__tensor_unflatten__(parts, self.context, shape, strides)
@@ -42,6 +42,13 @@ class Wrapper(Generic[_Part]):
     @property
     def is_jagged(self) -> bool:
         return bool(self.cls.__module__.startswith("torch.nested"))
+
+
+def ragged_dims(tensor: Any) -> dict[str, int]:
+    """The parts of a jagged tensor whose sizes follow its data, each with the dimension that does."""
+    if not tensor.is_nested:
+        return {}
+    return {"_values": tensor._ragged_idx - 1, "_min_seqlen_tensor": 0, "_max_seqlen_tensor": 0}
 
 
 class HasContext:
