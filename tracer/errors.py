@@ -1,7 +1,5 @@
 """What the tracer raises. A user's own exception is never wrapped in one of these."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 DEFAULT_HINT = "Move this step out of the compiled function."

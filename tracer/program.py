@@ -1,7 +1,5 @@
 """All that a capture yields. Nothing here leads back to the space, or to the objects that it was made from."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -4,14 +4,8 @@ A spec is always a real `PyTreeSpec`, read and built through `layout`. No polyfi
 because optree accepts trees that are as deep as Python's whole stack.
 """
 
-from polyfills.optree_c import (  # noqa: F401 - importing them registers them
-    classes,
-    combining,
-    comparing,
-    constructing,
-    flattening,
-    inspecting,
-    matching,
-    printing,
-    rebuilding,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):  # importing them registers them
+    importlib.import_module(_module.name)

@@ -8,19 +8,8 @@ No generator surrounds a callback, because it would turn `StopIteration` into `R
 an iterator that is already open is read with `next`, because `for` would call `__iter__` again.
 """
 
-from polyfills.stdlib import (  # noqa: F401 - importing them registers them
-    bisection,
-    callables,
-    combinatorics,
-    heaps,
-    iterators,
-    mappings,
-    numeric,
-    reductions,
-    reprs,
-    sequences,
-    sets,
-    sorting,
-    strings,
-    views,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):  # importing them registers them
+    importlib.import_module(_module.name)

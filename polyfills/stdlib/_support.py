@@ -13,14 +13,7 @@ Comparison = Callable[[Any, Any], Any]
 _Function = TypeVar("_Function", bound=AnyFunction)
 
 MISSING: Any = object()
-COMPARISONS: dict[str, Comparison] = {
-    "__eq__": eq,
-    "__ne__": ne,
-    "__lt__": lt,
-    "__le__": le,
-    "__gt__": gt,
-    "__ge__": ge,
-}
+COMPARISONS: dict[str, Comparison] = {f"__{each.__name__}__": each for each in (eq, ne, lt, le, gt, ge)}
 # Compared with, since `in range(...)` would pin a symbolic int to its value.
 MIN_WORD, MAX_WORD = -sys.maxsize - 1, sys.maxsize
 

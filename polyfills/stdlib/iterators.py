@@ -80,12 +80,8 @@ class Compress(StandIn):
 
 def _is_number(value: object) -> bool:
     kind = type(value)
-    return (
-        hasattr(kind, "__index__")
-        or hasattr(kind, "__int__")
-        or hasattr(kind, "__float__")
-        or issubclass(kind, complex)
-    )
+    has_method = hasattr(kind, "__index__") or hasattr(kind, "__int__") or hasattr(kind, "__float__")
+    return has_method or issubclass(kind, complex)
 
 
 @replaces(itertools.count)

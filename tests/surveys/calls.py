@@ -94,7 +94,7 @@ def _run(call, caller):
     state = function.state_dict(keep_vars=True).values() if isinstance(function, torch.nn.Module) else ()
     inputs = [each for each in _tensors([args, *kwargs.values(), *state]) if not torch.nn.parameter.is_lazy(each)]
     outputs = _tensors(result)
-    if call.has_values:
+    if call.has_values and not (run["exception"] and "out" in kwargs):  # which may be resized, and then left unwritten
         run |= {"values": result, "inputs afterwards": inputs}
     return run | {
         "random stream": torch.rand(()).item(),

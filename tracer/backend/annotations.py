@@ -1,7 +1,5 @@
 """What backends, profilers and other frontends look for on the nodes of a graph."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import functools

@@ -4,9 +4,8 @@ Its backward pass reads no tensor that the program may have changed, unless plai
 differentiated again, it runs the piece once more, unfused.
 """
 
-from __future__ import annotations
-
 import contextlib
+import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -21,29 +20,22 @@ from tracer.graph.behaviour import storage_of
 _MOST_BYTES_TO_COPY = 1 << 16
 
 
+@dataclasses.dataclass(eq=False)
 class Differentiable:
     """A kernel at one place in a graph. What to copy is learned from its first run."""
 
-    def __init__(
-        self,
-        template: Template,
-        kernel: Kernel,
-        sizes: tuple[int, ...],
-        unprotected: Collection[int],
-        gives_gradient: Sequence[bool],
-        can_redraw: bool,
-    ) -> None:
-        self.template = template
-        self.kernel = kernel
-        self.sizes = sizes
-        self._unprotected = unprotected  # positions among the inputs, and then the outputs
-        self.gives_gradient = gives_gradient
-        self.count = len(gives_gradient)
-        self.constants = [position for position, gives in enumerate(gives_gradient) if not gives]
-        self.can_redraw = can_redraw
-        self.is_settled = False
-        self.generators = [torch.default_generator] * template.is_random
-        if template.is_random and torch.cuda.is_initialized():
+    template: Template
+    kernel: Kernel
+    sizes: tuple[int, ...]
+    unprotected: Collection[int]  # positions among the inputs, and then the outputs
+    gives_gradient: Sequence[bool]
+    can_redraw: bool
+
+    def __post_init__(self) -> None:
+        self.count, self.is_settled = len(self.gives_gradient), False
+        self.constants = [position for position, gives in enumerate(self.gives_gradient) if not gives]
+        self.generators = [torch.default_generator] * self.template.is_random
+        if self.template.is_random and torch.cuda.is_initialized():
             self.generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
         self.has_hooks = internals.top_saved_tensor_hooks(False) is not None
         self.shared_gradients: list[int] | None = None
@@ -55,14 +47,14 @@ class Differentiable:
 
     def settle(self, inputs: Sequence[Any], results: Sequence[Any]) -> None:
         slots, ends = self.template.key.slots, [*inputs, *results[: self.count]]
-        exposed = {storage_of(ends[position]) for position in self._unprotected}
+        exposed = {storage_of(ends[position]) for position in self.unprotected}
         saved = range(self.count, len(results))
         self.saved_tensors = [position for position in saved if isinstance(results[position], torch.Tensor)]
         self.copied = [position for position in self.saved_tensors if storage_of(results[position]) in exposed]
         self.views = [position for position in range(self.count) if results[position]._is_view()]
         tensors = [position for position, slot in enumerate(slots) if slot.dims is not None]
-        self.safe = [position for position in tensors if position not in self._unprotected]
-        unsafe = [position for position in tensors if position in self._unprotected]
+        self.safe = [position for position in tensors if position not in self.unprotected]
+        unsafe = [position for position in tensors if position in self.unprotected]
         self.parameters = [position for position in unsafe if type(inputs[position]) is torch.nn.Parameter]
         self.aliased = [position for position in unsafe if position not in self.parameters]
         self.passed_on = [position for position in self.aliased if slots[position].requires_grad]

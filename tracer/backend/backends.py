@@ -16,7 +16,7 @@ import torch
 from torch import fx
 
 from tracer import exclusive, internals, progress
-from tracer.backend import store, whole
+from tracer.backend import whole
 from tracer.backend.annotations import is_static
 from tracer.backend.inductor import Direct, Inductor
 from tracer.backend.kernels import BlackBox, Kernel
@@ -25,6 +25,7 @@ from tracer.backend.pieces import cut
 from tracer.backend.printing import as_function
 from tracer.backend.signatures import Signature, examples
 from tracer.backend.sites import Shared, Variant, warn_unfused
+from tracer.backend.store import Shelf
 from tracer.backend.templates import Draft, Key, Template
 from tracer.errors import BackendError, Location
 from tracer.graph import modes
@@ -153,7 +154,7 @@ class Backend:
     ) -> Variant:
         compiler, shelf = self._compiler, None
         if isinstance(compiler, Inductor) and not compiler.needs_wrapper and not template.has_wrappers:
-            shelf = store.Shelf(template.key, signature, compiler.options)
+            shelf = Shelf(template.key, signature, compiler.options)
             if (stored := shelf.find(values)) is not None:
                 direct, assumed = stored
                 if template.is_differentiable and direct.call_backward is None:
@@ -175,12 +176,7 @@ class Backend:
         return Variant(None, "True")
 
     def _compile_piece(
-        self,
-        template: Template,
-        signature: Signature,
-        values: list[int],
-        args: Sequence[Any],
-        shelf: store.Shelf | None,
+        self, template: Template, signature: Signature, values: list[int], args: Sequence[Any], shelf: Shelf | None
     ) -> Variant:
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -200,11 +196,9 @@ class Backend:
         kernel: Kernel | None = None
         with internals.tracing(internals.TracingContext(mode)), internals.late.functorch_config.patch(settings):
             if shelf is not None and isinstance(compiler, Inductor):
+                module = template.for_backend(len(fakes), {})
                 kernel = compiler.compile_direct(
-                    template.for_backend(len(fakes), {}),
-                    fakes,
-                    template.is_simple,
-                    lambda made: shelf.keep(made, assumed()),
+                    module, fakes, template.is_simple, lambda it: shelf.keep(it, assumed())
                 )
             if kernel is None:
                 frozen = {position: args[position] for position, slot in enumerate(slots) if slot.is_frozen}

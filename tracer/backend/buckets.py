@@ -1,7 +1,5 @@
 """Cuts a graph where DistributedDataParallel's buckets end, so that all-reduce overlaps the backward pass."""
 
-from __future__ import annotations
-
 import torch
 
 from tracer import internals

@@ -85,13 +85,26 @@ def mend_attention(module: fx.GraphModule) -> bool:
     for node in nodes:
         with node.graph.inserting_before(node):
             node.args = (*[node.graph.call_function(_widened, (each,)) for each in node.args[:2]], *node.args[2:])
-        node.graph.owning_module.recompile()  # type: ignore[union-attr]
+        node.graph.owning_module.recompile()
     return bool(nodes)
 
 
 def _widened(heads: torch.Tensor) -> torch.Tensor:
     missing = _NARROWEST_HEAD - heads.size(-1)
     return torch.constant_pad_nd(heads, (0, missing)) if heads.is_cpu and missing > 0 else heads
+
+
+def keep_old_values(graph: fx.Graph) -> None:
+    """Before torch 2.16, a copy of an input is dropped even if the input is overwritten before the copy is stored."""
+    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    written = {write.args[0] for write in writes}
+    for write in writes[1:]:
+        root = source = write.args[1]
+        while root.target is operator.getitem or getattr(root.target, "is_view", False):
+            root = root.args[0]
+        if root in written:
+            with graph.inserting_before(writes[0]):
+                write.update_arg(1, graph.call_function(torch.ops.prims.clone.default, (source,)))
 
 
 def _raise_if(is_bad: torch.Tensor) -> None:
@@ -135,12 +148,8 @@ def raise_outside_kernels(graph: fx.Graph) -> None:
 def _checked(user: fx.Node, index: Any, dim: Any, may_be_negative: bool) -> Any:
     indexed: Any = user.args[0]
     example, call = index.meta["val"], user.graph.call_function
-    if (
-        not example.is_cpu
-        or example.dtype not in (torch.int32, torch.int64)
-        or not indexed.meta["val"].dim()
-        or not _comes_from_data(index)
-    ):
+    is_checkable = example.is_cpu and example.dtype in (torch.int32, torch.int64) and indexed.meta["val"].dim()
+    if not (is_checkable and _comes_from_data(index)):
         return index
     with user.graph.inserting_before(user):
         size = indexed.meta["val"].size(dim)

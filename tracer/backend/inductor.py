@@ -27,9 +27,7 @@ class Direct:
     call_forward: Call
     call_backward: Call | None = None
     taken: Sequence[int] = ()  # for each input of the backward pass but the gradients, a position among the saved
-    gradients: Sequence[
-        tuple[int, Sequence[int] | None]
-    ] = ()  # an output, and the order of dimensions if it is unusual
+    gradients: Sequence[tuple[int, Sequence[int] | None]] = ()  # an output, and any unusual order of dimensions
     overwritten: Sequence[int] = ()  # the inputs of the backward pass that it uses for its own buffers
     saved_names: Sequence[str | None] = ()
     has_autocast: bool = False
@@ -48,13 +46,11 @@ class Direct:
             inputs.append(gradients[position].contiguous() if order is None else _in_order(gradients[position], order))
         gradients.clear()
         assert self.call_backward is not None
-        return (
-            _without_autocast(self.call_backward, inputs)
-            if internals.is_any_autocast_enabled()
-            else self.call_backward(inputs)
-        )
+        call = self.call_backward
+        return _without_autocast(call, inputs) if internals.is_any_autocast_enabled() else call(inputs)
 
 
+_Listener = Callable[[Direct], None]
 _is_in_step = contextvars.ContextVar("is_in_step", default=False)
 
 
@@ -87,11 +83,7 @@ class Inductor:
     def is_on(self, option: str) -> bool:
         if option in self.options or not internals.is_loaded("inductor_config"):
             return bool(self.options.get(option))
-        return bool(
-            functools.reduce(
-                lambda owner, name: getattr(owner, name, None), option.split("."), internals.late.inductor_config
-            )
-        )
+        return bool(functools.reduce(getattr, option.split("."), internals.late.inductor_config))
 
     @property
     def needs_wrapper(self) -> bool:
@@ -103,16 +95,10 @@ class Inductor:
         attends = exactness.mend_attention(module)
         is_on_cpu = all(each.is_cpu for each in examples if isinstance(each, torch.Tensor))
         options = self.options | ({"epilogue_fusion": False} if attends and is_on_cpu else {})  # which it cannot do
-        return internals.late.compile_fx(
-            module,
-            examples,
-            config_patches=options,
-            decompositions=decompositions,
-            inner_compile=inner or _compile_inner,
-        )
+        return internals.late.compile_fx(module, examples, inner or _compile_inner, options, decompositions)
 
     def compile_direct(
-        self, module: fx.GraphModule, examples: list[Any], is_simple: bool, on_progress: Callable[[Direct], None]
+        self, module: fx.GraphModule, examples: list[Any], is_simple: bool, on_progress: _Listener
     ) -> Direct | None:
         """None if AOTAutograd's wrapper has work to do. The backward pass is compiled when it is first needed."""
         inner, count = _compile_inner, len(module.graph.output_node().args[0])  # type: ignore[arg-type]
@@ -150,20 +136,11 @@ class Inductor:
         return made[0]
 
     def _compile_backward(
-        self,
-        direct: Direct,
-        compile_now: Callable[[], Any],
-        context: Any,
-        on_progress: Callable[[Direct], None],
-        inputs: list[Any],
+        self, direct: Direct, compile_now: Callable[[], Any], context: Any, on_progress: _Listener, inputs: list[Any]
     ) -> Sequence[Any]:
-        with (
-            exclusive.compiling(),
-            progress.doing("compiling a backward pass"),
-            torch.no_grad(),
-            internals.tracing(context),
-            internals.late.inductor_config.patch(self.options),
-        ):
+        settings = internals.late.inductor_config.patch(self.options)
+        notice = progress.doing("compiling a backward pass")
+        with exclusive.compiling(), notice, torch.no_grad(), internals.tracing(context), settings:
             direct.call_backward = call = compile_now().current_callable
             on_progress(direct)
         return call(inputs) if inputs else ()
@@ -171,6 +148,7 @@ class Inductor:
 
 def _compile_inner(module: fx.GraphModule, inputs: list[Any], **options: Any) -> Any:
     if not options.get("is_backward"):
+        exactness.keep_old_values(module.graph)
         exactness.raise_outside_kernels(module.graph)
         module.recompile()
     return internals.late.compile_fx_inner(module, inputs, **options)
@@ -206,8 +184,6 @@ def _prepare_backward(
     gradients = []
     for position, example in zip(outputs, inputs[count:], strict=True):
         order = sorted(range(example.dim()), key=lambda dim: -hint(example.stride(dim)))
-        is_usual = [dim for dim in order if hint(example.size(dim)) > 1] == sorted(
-            d for d in order if hint(example.size(d)) > 1
-        )
-        gradients.append((position, None if is_usual else order))
+        telling = [dim for dim in order if hint(example.size(dim)) > 1]
+        gradients.append((position, None if telling == sorted(telling) else order))
     direct.gradients = gradients

@@ -111,21 +111,18 @@ class _Linker:
     def _site(self, piece: Piece, draft: Draft, shared: Shared) -> Site:
         metas = self._graph.notes.metas
         ends = [*draft.inputs, *draft.results]
-        is_private = [False] * len(ends)
-        for position, node in enumerate(ends):  # a copy is given in place of an input that is copied back
-            is_private[position] = node in piece.written and node not in piece.replaced
+        unprotected = piece.unprotected - (set(piece.written) - piece.replaced)  # those are given as copies
 
         def is_unsure(node: fx.Node) -> bool:
             if node not in metas or metas[node].is_symbolic or metas[node].has_data_sizes:
                 return True
             return not self._are_strides_sure and node.op != "placeholder"
 
-        unsure = [position for position, node in enumerate(draft.inputs) if is_unsure(node)]
         return Site(
             shared,
-            unprotected=[p for p, node in enumerate(ends) if node in piece.unprotected and not is_private[p]],
+            unprotected=[position for position, node in enumerate(ends) if node in unprotected],
             gives_gradient=[node in piece.differentiable for node in draft.results],
-            unsure=unsure or None,
+            unsure=[position for position, node in enumerate(draft.inputs) if is_unsure(node)],
             by_size=piece.has_many_shapes,
             needs_plain_errors=piece.units[-1].index > self._first_final and any(unit.can_fail for unit in piece.units),
         )

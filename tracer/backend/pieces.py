@@ -3,8 +3,6 @@
 A piece only gives tensors that own their memory. A view of one that is needed elsewhere is made after it, unfused.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable, Iterator
 
@@ -184,12 +182,8 @@ class _Cutter:
             piece.written.append(given[base][0])
             older = [n for n in self._aliases.get(base, ()) if n in self._units.maker and n not in made]
             has_live_views = any(self._home[self._units.maker[n]] < position < self._last_use.get(n, -1) for n in older)
-            if (
-                given[base] == [base]
-                and base.op != "placeholder"
-                and not has_live_views
-                and base not in self._notes.watched
-            ):
+            is_private = base.op != "placeholder" and base not in self._notes.watched
+            if is_private and given[base] == [base] and not has_live_views:
                 piece.replaced.add(base)
             gives_history = any(unit.feeds for unit in units)
             if len(given[base]) > 1 or (gives_history and (base not in piece.replaced or piece.has_wrappers)):

@@ -1,7 +1,5 @@
 """Prints fx nodes as a Python function, many times quicker than fx does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -112,8 +112,7 @@ def examples(
         if isinstance(strides, StridePattern):
             shape = tuple([size_of(dim) if size is None else size for dim, size in zip(dims, shape, strict=True)])
             strides = follow_pattern(strides, shape, [symbol() for _ in strides.free])
-        meta = Meta(tensor.dtype, tensor.device, requires_grad, shape, strides)
-        meta.wrapper = tensor.wrapper  # type: ignore[assignment]
+        meta = Meta(tensor.dtype, tensor.device, requires_grad, shape, strides, cast(Any, tensor.wrapper))
         return make_wrapper(mode, meta, part, True) if meta.wrapper else make_fake(mode, meta)
 
     with torch.enable_grad():

@@ -1,7 +1,5 @@
 """The places at which a graph calls its pieces. Each is compiled when it is first reached, for the real inputs."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import warnings
@@ -64,27 +62,20 @@ class Shared:
         return variants[-1].kernel, sizes
 
 
+@dataclasses.dataclass(eq=False)
 class Site:
-    def __init__(
-        self,
-        shared: Shared,
-        unprotected: Sequence[int],
-        gives_gradient: Sequence[bool],
-        unsure: Sequence[int] | None,
-        by_size: bool,
-        needs_plain_errors: bool,
-    ) -> None:
-        """`unsure` are the inputs whose sizes or strides may differ between calls. None if there are none."""
-        self._shared = shared
-        self._unprotected = unprotected
-        self._gives_gradient = gives_gradient
-        self._unsure = unsure or ()
-        self._by_size = by_size
-        self._needs_plain_errors = needs_plain_errors
+    shared: Shared
+    unprotected: Sequence[int]
+    gives_gradient: Sequence[bool]
+    unsure: Sequence[int]  # the inputs whose sizes or strides may differ between calls
+    by_size: bool
+    needs_plain_errors: bool
+
+    def __post_init__(self) -> None:
         self._runs: dict[object, Run] = {}  # by sizes
         self._callers: dict[object, Run] = {}  # by kernel and its sizes
-        self.run: Run = self._run_once if unsure is None else self._run_by_sizes
-        if any(slot.is_frozen for slot in shared.template.key.slots):
+        self.run: Run = self._run_by_sizes if self.unsure else self._run_once
+        if any(slot.is_frozen for slot in self.shared.template.key.slots):
             self._frozen: object = None
             self.run = self._run_frozen
 
@@ -94,12 +85,12 @@ class Site:
         return results
 
     def _run_frozen(self, *args: Any) -> Sequence[Any]:
-        if (state := frozen_state(self._shared.template.key.slots, args)) != self._frozen:
+        if (state := frozen_state(self.shared.template.key.slots, args)) != self._frozen:
             self._frozen, self._runs = state, {}
         return self._run_by_sizes(*args)
 
     def _run_by_sizes(self, *args: Any) -> Sequence[Any]:
-        key = tuple([_sizes_of(args[position]) for position in self._unsure])
+        key = tuple([_sizes_of(args[position]) for position in self.unsure])
         run = self._runs.get(key)
         if run is not None:
             return run(*args)
@@ -111,8 +102,8 @@ class Site:
 
     def _bind(self, args: Sequence[Any]) -> tuple[Run, Sequence[Any]]:
         """How to run the piece on inputs like these, and its results for them."""
-        template = self._shared.template
-        found = (None, ()) if _is_not_worth_a_kernel(template, args) else self._shared.kernel_for(args, self._by_size)
+        template = self.shared.template
+        found = (None, ()) if _is_not_worth_a_kernel(template, args) else self.shared.kernel_for(args, self.by_size)
         if found in self._callers:
             return self._callers[found], self._callers[found](*args)
         kernel, run = found[0], self._caller(*found)
@@ -131,18 +122,18 @@ class Site:
         return run, results
 
     def _caller(self, kernel: Kernel | None, sizes: tuple[int, ...]) -> Run:
-        template = self._shared.template
+        template = self.shared.template
         if kernel is None:
             return functools.partial(_run_unfused, template)
         run: Run
         if isinstance(kernel, BlackBox) and template.has_wrappers:
             run = functools.partial(_run_whole, kernel.compiled, sizes)
         elif template.is_differentiable:
-            can_redraw = self._shared.compiler.draws_as_plain
-            run = Differentiable(template, kernel, sizes, self._unprotected, self._gives_gradient, can_redraw)
+            can_redraw = self.shared.compiler.draws_as_plain
+            run = Differentiable(template, kernel, sizes, self.unprotected, self.gives_gradient, can_redraw)
         else:
             run = functools.partial(_run_kernel, kernel.forward, sizes)
-        can_repeat = self._needs_plain_errors and not (template.mutates or template.has_effects)
+        can_repeat = self.needs_plain_errors and not (template.mutates or template.has_effects)
         return functools.partial(_with_plain_errors, run, template) if can_repeat else run
 
 
@@ -165,11 +156,8 @@ def _is_not_worth_a_kernel(template: Template, args: Sequence[Any]) -> bool:
     for slot, arg in zip(template.key.slots, args, strict=True):
         if slot.dims is None and arg.bit_length() > 61:
             return True
-        sizes = (
-            zip(slot.dims, arg.shape, strict=True)
-            if template.has_data_sizes and slot.dims and not arg.is_nested
-            else ()
-        )
+        may_be_tiny = template.has_data_sizes and slot.dims and not arg.is_nested
+        sizes = zip(slot.dims or (), arg.shape, strict=True) if may_be_tiny else ()
         if any(type(dim) is int and size < 2 for dim, size in sizes):
             return True
     return False

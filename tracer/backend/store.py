@@ -4,8 +4,6 @@ A file holds the code of the generated functions and a recipe for each global th
 that they depend on. A file that is torn or foreign, or whose libraries are gone, is a miss.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
@@ -121,11 +119,8 @@ class Shelf:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         function = getattr(value, "__func__", value)
-        if (
-            isinstance(function, types.FunctionType)
-            and function.__name__ == "call"
-            and "Runner" in function.__globals__
-        ):
+        is_call = isinstance(function, types.FunctionType) and function.__name__ == "call"
+        if is_call and "Runner" in function.__globals__:
             return _reduce_call(function, function is not value)
         if isinstance(value, internals.OpNamespace):
             return _operators, (value.name,)

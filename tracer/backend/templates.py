@@ -123,12 +123,8 @@ class Draft:
         sizes = [
             size for node in piece.inputs if node in metas and metas[node].is_symbolic for size in metas[node].shape
         ]
-        roots = [
-            self._symbols[s]
-            for size in sizes
-            if type(size) is torch.SymInt
-            for s in sorted(size.node.expr.free_symbols, key=str)
-        ]
+        symbols = [sorted(size.node.expr.free_symbols, key=str) for size in sizes if type(size) is torch.SymInt]
+        roots = [self._symbols[symbol] for group in symbols for symbol in group]
         self.inputs = [*dict.fromkeys([*piece.inputs, *roots])]
         self._steps: list[fx.Node | tuple[Any, ...]] = []
         settings = settings_for(graph, piece)
@@ -164,23 +160,18 @@ class Draft:
             if type(size) is int or size.node.expr.is_number:
                 return None
             expression = size.node.expr
-            return str(
-                internals.late.PythonPrinter().doprint(
-                    expression.subs({s: type(s)(names[s], integer=True) for s in expression.free_symbols})
-                )
-            )
+            renamed = expression.subs({s: type(s)(names[s], integer=True) for s in expression.free_symbols})
+            return str(internals.late.PythonPrinter().doprint(renamed))
 
         def slot(node: fx.Node) -> Slot:
             if node not in notes.metas:
                 symint = node.meta.get("example_value")
                 return Slot(None, symint is not None and bool(symint.node._expr.is_positive), False)
             dims = tuple([dim(node, index) for index in range(len(notes.metas[node].shape))])
+            is_static = node in self._units.static and node not in self._cloned
+            is_frozen = node in self._units.frozen and not piece.differentiable
             return Slot(
-                () if node in notes.reshaped else dims,
-                False,
-                node in piece.with_gradients,
-                node in self._units.static and node not in self._cloned,
-                node in self._units.frozen and not piece.differentiable,
+                () if node in notes.reshaped else dims, False, node in piece.with_gradients, is_static, is_frozen
             )
 
         return tuple(map(slot, self.inputs))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from torch import SymInt, fx
 
@@ -12,7 +12,7 @@ from tracer.graph.captured import Graph, Op, gradient_edges
 from tracer.graph.traits import Trait
 
 
-@dataclasses.dataclass(eq=False)
+@dataclass(eq=False)
 class Section:
     """Units that are kept apart from all others, as one instance of something that repeats is."""
 
@@ -21,41 +21,24 @@ class Section:
     has_many_shapes: bool = False
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Unit:
     """An operation with the nodes that pick its results, or a whole transform."""
 
-    __slots__ = (
-        "after",
-        "feeds",
-        "gradient_sources",
-        "index",
-        "is_barrier",
-        "is_view",
-        "must_run",
-        "nodes",
-        "ops",
-        "reads",
-        "section",
-        "sources",
-        "unfused",
-        "writes",
-    )
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-        self.nodes: list[fx.Node] = []
-        self.ops: list[Op] = []
-        self.reads: list[fx.Node] = []  # the tensors and numbers that it takes from elsewhere
-        self.writes: list[fx.Node] = []  # those of them that it changes
-        self.sources: list[Unit] = []  # whose values it reads
-        self.after: list[Unit] = []  # those, and all others that it must follow
-        self.gradient_sources: dict[fx.Node, Unit | None] = {}  # the reads that get its gradient, with their makers
-        self.unfused: str | None = None
-        self.is_barrier = False
-        self.is_view = False
-        self.must_run = False  # although nothing needs its result
-        self.feeds = 0  # a bit for each tensor outside whose gradient reaches it
-        self.section: Section | None = None
+    index: int
+    nodes: list[fx.Node] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    reads: list[fx.Node] = field(default_factory=list)  # the tensors and numbers that it takes from elsewhere
+    writes: list[fx.Node] = field(default_factory=list)  # those of them that it changes
+    sources: list[Unit] = field(default_factory=list)  # whose values it reads
+    after: list[Unit] = field(default_factory=list)  # those, and all others that it must follow
+    gradient_sources: dict[fx.Node, Unit | None] = field(default_factory=dict)  # reads, each with its maker
+    unfused: str | None = None
+    is_barrier: bool = False
+    is_view: bool = False
+    must_run: bool = False  # although nothing needs its result
+    feeds: int = 0  # a bit for each tensor outside whose gradient reaches it
+    section: Section | None = None
 
     @property
     def can_fail(self) -> bool:
@@ -159,15 +142,9 @@ class Units:
             edges = [(end, may_flow) for end in (unit.nodes[-1], *unit.writes)] if may_flow else []
         else:
             edges = [*gradient_edges(unit.ops[0])]
-            assert (
-                edges
-                or unit.is_view
-                or not any(
-                    self.graph.notes.metas[node].requires_grad
-                    for node in unit.ops[0].results
-                    if node not in self.graph.notes.bases
-                )
-            ), f"no gradient would pass {unit.nodes[0].name}"
+            notes = self.graph.notes
+            has_history = any(notes.metas[n].requires_grad for n in unit.ops[0].results if n not in notes.bases)
+            assert edges or unit.is_view or not has_history, f"no gradient would pass {unit.nodes[0].name}"
         unit.gradient_sources = {start: self._history_of(start) for _, starts in edges for start in starts}
         for end, _ in edges:
             if end in unit.writes:

@@ -1,7 +1,5 @@
 """Hands a whole graph to a callable backend, with what backends expect to find on it."""
 
-from __future__ import annotations
-
 import linecache
 import weakref
 from collections.abc import Callable

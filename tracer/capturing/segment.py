@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Generator, Sequence
 from typing import Any
 
+import torch
+
 from polyfills import registry
 from tracer import exclusive, internals
 from tracer.capturing.writer import Writer
@@ -204,13 +206,18 @@ def _pause(space: Space, stop: Break, request: Request) -> Program:
     if earlier is not None:
         raise BreakEarlier(earlier, cause)
 
+    function, args, kwargs = stop.call
+
     def is_kept(value: Value) -> bool:
         source = space.source_of(value)
+        if any(value is arg for arg in args) and (type(value) is Obj or source is not None):
+            cls = type(space.gate.example(source)) if source else space.type_of(value)
+            if cls.__weakrefoffset__ and not issubclass(cls, torch.Tensor):  # the call may refer to it weakly
+                return True
         return source is not None and has_finalizer(space.gate.example(source))
 
     position, values = snapshot(frames, is_kept)
     writer = _commit(space)
-    function, args, kwargs = stop.call
     handled = handled_exception(frames)
     parts = [*map(writer.term, (function, tuple(args), space.new(dict, kwargs), handled, tuple(values)))]
     site = nested_call_site(frames) if space.force(function) is warnings.warn else call_site(frames[-1])

@@ -1,10 +1,8 @@
 """Works out the statements that make a capture real: new objects, writes to old ones, and the result."""
 
-from __future__ import annotations
-
-import collections
 import operator
 import types
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -21,15 +19,7 @@ from tracer.heap.values import MISSING, Bound, Identity, Obj, Reading, Sym, Tens
 from tracer.space.rulebook import RECIPES
 from tracer.space.space import Space
 
-_ALLOCATED = (
-    object,
-    dict,
-    list,
-    collections.OrderedDict,
-    collections.defaultdict,
-    types.SimpleNamespace,
-    types.CellType,
-)
+_ALLOCATED = (object, dict, list, OrderedDict, defaultdict, types.SimpleNamespace, types.CellType)
 """C types whose `__new__` makes an empty instance. Others are scalars, tuples, or have a recipe."""
 
 
@@ -92,11 +82,7 @@ class Writer:
 
     def term(self, value: Value) -> Term:
         """How to get a value. The statements that it needs are added."""
-        if (
-            type(value) is TensorValue
-            and value.source is None
-            and not (value.attrs or value.members or value.is_recast)
-        ):
+        if type(value) is TensorValue and not (value.source or value.attrs or value.members or value.is_recast):
             return self._output(value)
         if type(value) is Input:
             return value
@@ -202,12 +188,12 @@ class Writer:
 
     def _fill(self, value: Obj, local: Term) -> None:
         data, base = value.data, kinds.container_base(value.cls)
-        if base is collections.OrderedDict:
+        if base is OrderedDict:
             for pair in dict.items(data):
                 self._do(base.__setitem__, value, *pair)
             for key in data if list(data) != list(dict.keys(data)) else ():
                 self._do(base.move_to_end, value, key)
-        elif base in (dict, list, collections.deque) and data:
+        elif base in (dict, list, deque) and data:
             self._add_all(vars(base)["update" if base is dict else "extend"], local, data)
 
         # `__cause__` goes first, since setting it also sets `__suppress_context__`.

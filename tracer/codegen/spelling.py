@@ -1,7 +1,5 @@
 """Terms and facts as Python expressions. Generated code and reports differ only in how they name things."""
 
-from __future__ import annotations
-
 import builtins
 import operator
 from typing import Any, Final

@@ -4,8 +4,6 @@ The watched parts of a tree are those whose facts follow from a snapshot. All el
 whose facts are checked in every call.
 """
 
-from __future__ import annotations
-
 import collections
 import types
 from typing import NamedTuple

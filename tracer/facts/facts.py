@@ -1,7 +1,5 @@
 """The kinds of fact. All but a probe are about THIS."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Protocol

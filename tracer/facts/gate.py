@@ -3,8 +3,6 @@
 No question runs the user's code: the caller asks for a value's class first, and names the C function to read it with.
 """
 
-from __future__ import annotations
-
 import collections
 import math
 import operator

@@ -1,7 +1,5 @@
 """Where the gate writes: it makes terms and facts, each distinct one once, and files them in order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """What earlier captures of a segment found out, which later ones know from their start."""
 
-from __future__ import annotations
-
 import enum
 from typing import Any
 

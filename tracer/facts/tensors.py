@@ -1,7 +1,5 @@
 """The gate's questions about tensors. Each is checked for all of them at once, by one pass in C."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Sequence
@@ -34,12 +32,9 @@ class TensorFacts(NamedTuple):
 
 def is_ordinary(tensor: torch.Tensor) -> bool:
     """Whether its dtype, device, sizes and strides describe `tensor` in full."""
+    is_unusual = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
     return tensor.layout is torch.strided and not (
-        tensor.is_nested
-        or tensor.is_quantized
-        or tensor.is_conj()
-        or tensor.is_neg()
-        or internals.functorch.is_functorch_wrapped_tensor(tensor)
+        is_unusual or internals.functorch.is_functorch_wrapped_tensor(tensor)
     )
 
 
@@ -104,11 +99,8 @@ class TensorGate:
             gate.probe(guards.check, gate.pack(self._described), wording=check)
         if self._without_attributes:
             is_all = self._without_attributes.keys() == self._described.keys()  # so one tuple serves both
-            gate.probe(
-                _have_attributes,
-                gate.pack(self._described if is_all else self._without_attributes),
-                wording=_NoAttributes(),
-            )
+            tensors = gate.pack(self._described if is_all else self._without_attributes)
+            gate.probe(_have_attributes, tensors, wording=_NoAttributes())
 
 
 class _NoAttributes:

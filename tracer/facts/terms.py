@@ -1,7 +1,5 @@
 """Terms say how generated code gets a value. The gate makes each distinct one once, so they compare by identity."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Final
 

@@ -1,7 +1,5 @@
 """Decides which numbers and sizes are symbolic, from what earlier captures of a segment saw."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from tracer.facts.inputs import Input

@@ -35,9 +35,7 @@ class Behaviour:
         self.writes: tuple[int, ...] = ()
         self.bumps_versions = True  # of what it writes
         self.saves: frozenset[int] = frozenset()  # for the backward pass. Results are counted after the operands.
-        self.flows: tuple[
-            tuple[int, ...], ...
-        ] = ()  # for each result, then each write, the operands that get its gradient
+        self.flows: tuple[tuple[int, ...], ...] = ()  # for each result, then each write, who gets its gradient
 
     def include(self, other: Behaviour) -> None:
         """Add the effects of an operation that this one runs."""

@@ -1,7 +1,5 @@
 """Adds nodes to the graph and its subgraphs, with the modes that each runs under."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A finished graph, with all that a backend may need to know about its nodes."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Functions that a graph calls to check what the capture took for granted. If one raises, the graph is undone."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Stand-ins: fake tensors, and small real ones of zeros, which are 10 to 50 times quicker."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math

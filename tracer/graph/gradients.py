@@ -1,7 +1,5 @@
 """The operation with which a graph runs autograd's engine, and the part of the graph that the engine will visit."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import enum

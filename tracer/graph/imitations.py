@@ -1,7 +1,5 @@
 """What to run on stand-ins in place of the few operations that torch's fake kernels lack or get wrong."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

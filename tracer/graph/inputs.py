@@ -1,7 +1,5 @@
 """The inputs of the graph."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Keeps what a capture runs on stand-ins from the program's hooks, warning filters, profiler and modes."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import re

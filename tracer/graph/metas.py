@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from dataclasses import dataclass, field
 from typing import Any, Final, TypeAlias
 
 import torch
@@ -20,6 +21,7 @@ FROM_DATA: Final = _Unknown.FROM_DATA
 """A size that only the graph knows. Nothing is assumed of it, not even that two are equal."""
 
 Size: TypeAlias = "int | torch.SymInt | _Unknown"
+Sizes: TypeAlias = tuple[Any, ...]
 
 
 def hint(size: Any) -> Any:
@@ -41,43 +43,25 @@ def _is_rounded(size: Size) -> bool:
     return type(size) is torch.SymInt and any(atom.is_Float for atom in size.node.expr.atoms())
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Meta:
     """All that a capture knows about a tensor. Equal ones are one object, except the opaque."""
 
-    __slots__ = (
-        "device",
-        "dtype",
-        "fakes",
-        "has_data_sizes",
-        "is_opaque",
-        "is_symbolic",
-        "requires_grad",
-        "shape",
-        "stride",
-        "wrapper",
-        "zeros",
-    )
+    dtype: torch.dtype
+    device: torch.device
+    requires_grad: bool
+    shape: Sizes
+    stride: Sizes  # empty if a size comes from data
+    wrapper: Wrapper[Meta] | None = None
+    is_opaque: bool = False  # if so, its one fake has state that these fields do not tell
+    fakes: list[torch.Tensor] = field(default_factory=list)  # several, so that the operands of one op differ
+    zeros: list[torch.Tensor] = field(default_factory=list)  # likewise, for trials
+    is_symbolic: bool = field(init=False)
+    has_data_sizes: bool = field(init=False)
 
-    def __init__(
-        self,
-        dtype: torch.dtype,
-        device: torch.device,
-        requires_grad: bool,
-        shape: tuple[Any, ...],
-        stride: tuple[Any, ...],
-    ) -> None:
-        self.dtype = dtype
-        self.device = device
-        self.requires_grad = requires_grad
-        self.shape = shape
-        self.stride = stride  # empty if a size comes from data
-        kinds = {*map(type, shape), *map(type, stride)}
-        self.is_symbolic = torch.SymInt in kinds
-        self.has_data_sizes = _Unknown in kinds
-        self.wrapper: Wrapper[Meta] | None = None
-        self.is_opaque = False  # if so, its one fake has state that these fields do not tell
-        self.fakes: list[torch.Tensor] = []  # several, so that the operands of one op differ
-        self.zeros: list[torch.Tensor] = []  # likewise, for trials
+    def __post_init__(self) -> None:
+        kinds = {*map(type, self.shape), *map(type, self.stride)}
+        self.is_symbolic, self.has_data_sizes = torch.SymInt in kinds, _Unknown in kinds
 
     @property
     def cls(self) -> type:
@@ -101,8 +85,8 @@ class Metas:
         dtype: torch.dtype,
         device: torch.device,
         requires_grad: bool,
-        shape: tuple[Any, ...],
-        stride: tuple[Any, ...],
+        shape: Sizes,
+        stride: Sizes,
         wrapper: Wrapper[Meta] | None = None,
     ) -> Meta:
         sizes = shape + stride
@@ -112,8 +96,7 @@ class Metas:
         key = (dtype, device, requires_grad, len(shape), sizes, wrapper)
         found = self._known.get(key)
         if found is None:
-            found = self._known[key] = Meta(dtype, device, requires_grad, shape, stride)
-            found.wrapper = wrapper
+            found = self._known[key] = Meta(dtype, device, requires_grad, shape, stride, wrapper)
         return found
 
     def resized(self, meta: Meta, convert: Any) -> Meta:

@@ -4,8 +4,6 @@ A capture sets them for real, so that stand-ins see them, and puts them back whe
 graph sets them around its operations and puts them back too. The writer leaves the final state.
 """
 
-from __future__ import annotations
-
 import contextlib
 import enum
 import itertools

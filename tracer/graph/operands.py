@@ -137,11 +137,9 @@ class Operands:
 
             def operand(node: Any) -> Any:
                 if type(node) is fx.Node:
-                    return (
-                        self.constants[node]
-                        if node in self.constants
-                        else next(remaining if node in tensor_nodes else numbers)
-                    )
+                    if node in self.constants:
+                        return self.constants[node]
+                    return next(remaining if node in tensor_nodes else numbers)
                 if type(node) is dict:
                     return {key: operand(item) for key, item in node.items()}
                 if type(node) is slice:

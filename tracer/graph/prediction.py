@@ -1,7 +1,5 @@
 """Runs one operation on stand-ins for its tensors, to learn what it does to any with their metadata."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
@@ -94,11 +92,8 @@ class Predictor:
         """
         if operation.may_write or operation.is_opaque:
             return None
-        at_hints = operation._replace(
-            run=lambda tensors, _: operation.run(tensors, hint),
-            metas=[self._metas.resized(meta, hint) for meta in operation.metas],
-            numbers=[],
-        )
+        today = [self._metas.resized(meta, hint) for meta in operation.metas]
+        at_hints = operation._replace(run=lambda tensors, _: operation.run(tensors, hint), metas=today, numbers=[])
         expected = self._on_zeros(at_hints) or self._on_fakes(at_hints)
         metas = _new_tensors(expected)
         if not metas or expected.behaviour.reads_data:
@@ -180,13 +175,8 @@ def _stand_ins(operation: Operation, kind: str, make: Callable[[Meta, bool], tor
 def _explain(operation: Operation, error: Exception, observer: Observer) -> Exception:
     """Tell the user's mistake, in the words of the real operation, from a limit of our stand-ins."""
     name = operation.name
-    is_ours_to_run = not (
-        operation.is_foreign
-        or observer.behaviour.is_foreign
-        or operation.is_opaque
-        or operation.has_wrappers
-        or operation.is_python
-    )
+    is_foreign = operation.is_foreign or observer.behaviour.is_foreign or operation.is_python
+    is_ours_to_run = not (is_foreign or operation.is_opaque or operation.has_wrappers)
     if is_ours_to_run and isinstance(error, _CHECKS) and Trait.READS_STORAGE not in traits_of(name):
         if not fakes.is_small(operation.metas, operation.constants, _MOST_ELEMENTS_TO_EXPLAIN_AN_ERROR):
             if not operation.is_symbolic and not isinstance(error, _LIMITS_OF_FAKES):

@@ -1,7 +1,5 @@
 """Records tensor operations: predicts each, adds it to the graph, and makes values of its results."""
 
-from __future__ import annotations
-
 import operator
 import types
 from collections.abc import Sequence

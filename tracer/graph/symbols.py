@@ -1,7 +1,5 @@
 """Symbolic sizes: ties the symbols of torch's ShapeEnv to the values that the guard computes."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -3,8 +3,6 @@
 Torch's functions, tensor methods and ATen's ops share their names, so one table serves all three.
 """
 
-from __future__ import annotations
-
 import enum
 import functools
 from typing import Any

@@ -1,7 +1,5 @@
 """The log in which a running graph keeps the parts of large inputs that it is about to write to."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 import operator

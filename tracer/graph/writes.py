@@ -1,7 +1,5 @@
 """Operations in place, and what it takes to undo those on inputs if a later operation raises."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -82,14 +80,8 @@ class Writes:
         if final is not None and self._at_risk is not None and final.graph.owning_module is None:
             insert(final, undo.point_of_no_return, (), "what follows cannot be undone")
             logs = True
-        return Risks(
-            written,
-            undone_otherwise,
-            {write.op for write in self.to_inputs[: self._before_check]},
-            logs,
-            final,
-            self.has_handlers,
-        )
+        before_check = {write.op for write in self.to_inputs[: self._before_check]}
+        return Risks(written, undone_otherwise, before_check, logs, final, self.has_handlers)
 
 
 def _keeper(write: _Write) -> tuple[Callable[..., object], tuple[object, ...]]:

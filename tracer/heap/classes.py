@@ -1,7 +1,5 @@
 """The attributes of classes, real and new."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Reads all the items of an outside container."""
 
-from __future__ import annotations
-
 import collections
 import gc
 import operator

@@ -1,7 +1,5 @@
 """Reads and writes the parts of objects. A write to an outside object only enters the journal."""
 
-from __future__ import annotations
-
 import threading
 import types
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """All that a capture would change outside itself. None of it happens until the graph has run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

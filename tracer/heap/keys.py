@@ -1,7 +1,5 @@
 """Values as the keys of the real dicts and sets that hold a capture's."""
 
-from __future__ import annotations
-
 import types
 
 from tracer.errors import Retry

@@ -1,7 +1,5 @@
 """How the heap treats the instances of each real type."""
 
-from __future__ import annotations
-
 import collections
 import enum
 import re
@@ -31,22 +29,9 @@ VARYING_NUMBERS = frozenset({int, float, numpy.float64})
 """Those that become symbolic when they change between calls."""
 
 SINGLETONS = frozenset(
-    {
-        bool,
-        type(None),
-        type(...),
-        type(NotImplemented),
-        torch.dtype,
-        torch.layout,
-        torch.memory_format,
-        torch.qscheme,
-        types.CodeType,
-        types.ClassMethodDescriptorType,
-        TupleGetter,
-        Scope,
-        *METHOD_DESCRIPTORS,
-        *FIELD_DESCRIPTORS,
-    }
+    {bool, type(None), type(...), type(NotImplemented), types.CodeType, types.ClassMethodDescriptorType, Scope}
+    | {torch.dtype, torch.layout, torch.memory_format, torch.qscheme}
+    | {TupleGetter, *METHOD_DESCRIPTORS, *FIELD_DESCRIPTORS}
 )
 """Immutable, and guarded by identity."""
 

@@ -1,7 +1,5 @@
 """Turns outside objects into values."""
 
-from __future__ import annotations
-
 import types
 from typing import Any
 
@@ -181,10 +179,7 @@ def _unbind(method: Any) -> Any:
             return descriptor
     for cls in type(owner).__mro__:
         descriptor = vars(cls).get(name)
-        if (
-            type(descriptor) in kinds.METHOD_DESCRIPTORS
-            and owner is not None
-            and kinds.bind_in_c(descriptor, owner) == method
-        ):
+        is_method = type(descriptor) in kinds.METHOD_DESCRIPTORS and owner is not None
+        if is_method and kinds.bind_in_c(descriptor, owner) == method:
             return descriptor
     return None

@@ -4,8 +4,6 @@ Constants stand for themselves, and so do tuples and slices of values. An `Input
 value that nothing has looked at yet. The rest are here.
 """
 
-from __future__ import annotations
-
 import enum
 import operator
 import re

@@ -1,7 +1,5 @@
 """Every private name of torch that the tracer calls. Rules that are keyed on private names spell those themselves."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import sys
@@ -65,7 +63,6 @@ DisableTorchFunction = _C.DisableTorchFunction
 EnableTorchFunction = _C._EnableTorchFunction
 InferenceMode = _C._InferenceMode
 PreserveDispatchKeys = _C._PreserveDispatchKeyGuard
-FAKE_MODE = _C._TorchDispatchModeKey.FAKE
 are_transforms_active = _C._are_functorch_transforms_active
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_jit_tracing = _C._is_tracing
@@ -74,7 +71,6 @@ enable_profiler_ranges = _C._autograd._enable_record_function
 dispatch_depth = _C._len_torch_dispatch_stack
 push_dispatch_mode = _C._push_on_torch_dispatch_stack
 pop_dispatch_mode = _C._pop_torch_dispatch_stack
-unset_dispatch_mode = _C._unset_dispatch_mode
 function_mode_depth = _C._len_torch_function_stack
 function_modes: Callable[[], list[Any]] = torch.overrides._get_current_function_mode_stack
 set_grad_enabled = _C._set_grad_enabled

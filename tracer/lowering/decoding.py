@@ -1,7 +1,5 @@
 """Turns a code object into a Routine, once."""
 
-from __future__ import annotations
-
 import dis
 import functools
 import inspect

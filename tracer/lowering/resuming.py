@@ -4,8 +4,6 @@ It is the original bytecode behind a prologue, which fills the slots and the sta
 indices and jumps are relative, so no instruction of the original changes.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The interpreter: one loop that moves values between frames, and never calls itself."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol

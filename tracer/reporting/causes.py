@@ -1,7 +1,5 @@
 """The breaks, recompiles and plain runs of a function, gathered under the lines that cause them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 

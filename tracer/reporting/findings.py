@@ -1,7 +1,5 @@
 """What the captures of one function add up to."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """What to advise, once it is known whose line a break is at, or what it is that changes."""
 
-from __future__ import annotations
-
 import re
 
 from tracer.errors import Unsupported

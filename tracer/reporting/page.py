@@ -1,7 +1,5 @@
 """Findings as one web page, with no script and nothing to fetch."""
 
-from __future__ import annotations
-
 import html
 import itertools
 from collections.abc import Iterator, Sequence

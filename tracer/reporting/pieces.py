@@ -1,7 +1,5 @@
 """The pieces of a function's graphs, with like ones as one row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

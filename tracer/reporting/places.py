@@ -1,7 +1,5 @@
 """Which lines are the user's own."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import linecache

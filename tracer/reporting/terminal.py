@@ -1,7 +1,5 @@
 """Findings for the terminal, in about a screenful. Everything goes through `Text`, so nothing is read as markup."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -101,3 +101,8 @@ def intrinsic(handler: Callable[..., object]) -> Callable[..., Any]:
 
     rule(call)(handler)
     return call
+
+
+@intrinsic
+def unsupported(space: Space, reason: str) -> Value:
+    raise Unsupported(reason)

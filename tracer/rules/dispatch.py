@@ -1,7 +1,5 @@
 """Chooses how to work out a call: by a rule, by folding or inlining a polyfill, by tracing, or by asking the object."""
 
-from __future__ import annotations
-
 import functools
 import types
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Joins a program's guard, graph and writes into one generated function."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import operator
@@ -68,9 +66,5 @@ def _call_graph(code: Source, graph: Graph, executable: Executable) -> list[str]
     outputs = {term.position: name for term, name in code.variables.items() if type(term) is Output}
     targets = "".join([f"{outputs.get(position, '_')}, " for position in range(len(graph.outputs))])
     call = f"{Rollback.NAME}({code.pack(Pack(tuple([argument.source for argument in graph.arguments])))})"
-    return [
-        "try:",
-        f"    {targets}= {call}" if targets else f"    {call}",
-        "except BaseException:",
-        f"    return {code.name(rollback)}.give_up()",
-    ]
+    statement = f"{targets}= {call}" if targets else call
+    return ["try:", f"    {statement}", "except BaseException:", f"    return {code.name(rollback)}.give_up()"]

@@ -1,7 +1,5 @@
 """Runs one call of a compiled function, from segment to segment."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Lets reports listen to captures. With no listener, nothing is collected."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """A compiled module: another instance of the module's class, with the same `__dict__`."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Callable, Iterator

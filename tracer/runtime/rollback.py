@@ -5,8 +5,6 @@ inputs. An error that follows from metadata shows in the first run, so all are s
 Later runs save only what is written before an operation that data can fail.
 """
 
-from __future__ import annotations
-
 import contextlib
 import enum
 import functools

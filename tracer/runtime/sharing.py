@@ -3,8 +3,6 @@
 Each capture has a guard, so any function may try any. A pool only narrows the search.
 """
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import functools

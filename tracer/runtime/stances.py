@@ -1,7 +1,5 @@
 """The switches with which a program, or its environment, tells torch.compile not to compile."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import Any

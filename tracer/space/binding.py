@@ -1,7 +1,5 @@
 """Puts the arguments of a call into the slots of a frame."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 from typing import Any

@@ -1,7 +1,5 @@
 """Which polyfills a capture used, and how."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeAlias
 

@@ -1,7 +1,5 @@
 """Globals and builtins."""
 
-from __future__ import annotations
-
 from types import FunctionType
 
 from tracer.errors import Unsupported

@@ -1,7 +1,5 @@
 """Context variables. The `data` of one lists the tokens and values that the capture has set."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 

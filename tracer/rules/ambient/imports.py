@@ -1,7 +1,5 @@
 """Imports, which are reads of `sys.modules` once the module is loaded."""
 
-from __future__ import annotations
-
 import builtins
 import importlib
 import importlib.util
@@ -41,12 +39,8 @@ def _import(space: Space, level: int, names: tuple[str, ...] | None, name: str, 
     if not names:
         return _module(space, name.partition(".")[0])
     for each in names if "__path__" in vars(module) else ():
-        if (
-            each not in vars(module)
-            and f"{full_name}.{each}" not in sys.modules
-            and not hasattr(module, each)
-            and importlib.util.find_spec(f"{full_name}.{each}")
-        ):
+        is_missing = each not in vars(module) and f"{full_name}.{each}" not in sys.modules
+        if is_missing and not hasattr(module, each) and importlib.util.find_spec(f"{full_name}.{each}"):
             _module(space, f"{full_name}.{each}")
     return module
 

@@ -1,7 +1,5 @@
 """Who receives a program's output, and what state their Python can get at."""
 
-from __future__ import annotations
-
 import gc
 import logging
 import sys

@@ -1,7 +1,5 @@
 """Locks, which break the graph or are held while its writes are made."""
 
-from __future__ import annotations
-
 import threading
 
 from tracer.errors import Unsupported

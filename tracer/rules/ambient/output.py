@@ -1,7 +1,5 @@
 """`print`, warnings and logging. The writer makes these calls in their order, with the values of their moment."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import warnings
@@ -13,13 +11,12 @@ from tracer.heap import kinds
 from tracer.heap.values import Deferred, Obj, Reading, TensorValue, Value
 from tracer.machine.native import nested_call_site
 from tracer.rules.ambient import listeners
+from tracer.rules.ambient.probes import OUTSIDE_HINT
 from tracer.rules.ambient.warning_filters import Silencing
-from tracer.rules.defining import function_rule, indivisible, intrinsic, refusal, rule, traced
+from tracer.rules.defining import function_rule, indivisible, intrinsic, refusal, rule, traced, unsupported
 from tracer.rules.python.text import as_it_was
 from tracer.space.rulebook import RECIPES, Outcome
 from tracer.space.space import RuleState, Space
-
-_HINT = "Move it out of the compiled function, or skip it when torch.compiler.is_compiling()."
 
 
 class _Output(RuleState):
@@ -30,7 +27,9 @@ class _Output(RuleState):
     def commit(self) -> None:
         for step, reach in self.first_steps.values():
             if reach.may_raise or any(self._is_within(reach, each) for each in self.space.objects):
-                raise BreakEarlier(step, Unsupported("what receives this output could change what follows", _HINT))
+                raise BreakEarlier(
+                    step, Unsupported("what receives this output could change what follows", OUTSIDE_HINT)
+                )
 
     def _is_within(self, reach: listeners.Reach, seen: Obj) -> bool:
         assert seen.source is not None
@@ -52,21 +51,16 @@ def _defer(space: Space, receivers: tuple[object, ...], function: Value, args: V
 @indivisible
 def _print(*values: object, sep: object = " ", end: object = "\n", file: object = None, flush: object = False) -> None:
     if not isinstance(sep, str | None) or not isinstance(end, str | None):
-        _refuse("`print` is given a separator that is not a string")
+        unsupported("`print` is given a separator that is not a string")
     texts = tuple([str(value) for value in values])
     _print_later(sys.stdout if file is None else file, texts, {"sep": sep, "end": end, "flush": bool(flush)})
-
-
-@intrinsic
-def _refuse(space: Space, reason: str) -> None:
-    raise Unsupported(reason, _HINT)
 
 
 @intrinsic
 def _print_later(space: Space, stream: Value, texts: Value, options: Obj) -> None:
     source = space.source_of(stream)
     if source is None:
-        raise Unsupported("`print` writes to an object that was made in the graph", _HINT)
+        raise Unsupported("`print` writes to an object that was made in the graph", OUTSIDE_HINT)
     is_in_python = space.gate.probe(listeners.is_in_python, source)
     space.store_key(options, "file", stream)
     _defer(space, (space.gate.pin(source),) if is_in_python else (), print, texts, options)
@@ -79,14 +73,14 @@ def _warn(space: Space, /, *args: Value, **kwargs: Value) -> None:
     category = cls if issubclass(cls, Warning) else space.force(given.get("category")) or UserWarning
     is_valid = issubclass(cls, (str, Warning)) and isinstance(category, type) and issubclass(category, Warning)
     if not is_valid or space.state(Silencing).depth or space.gate.probe(listeners.may_become_error, category):
-        raise Unsupported("a warning is given that a filter may turn into an error, or silence", _HINT)
+        raise Unsupported("a warning is given that a filter may turn into an error, or silence", OUTSIDE_HINT)
     _defer(space, space.gate.probe(listeners.of_warnings), warnings.warn, args, space.new(dict, kwargs))
 
 
 def _real_logger(space: Space, logger: Value) -> logging.Logger:
     attributes = space.as_object(logger).attrs
     if attributes is not None and attributes.writes is not None:
-        raise Unsupported("a logger is used after it has been changed", _HINT)
+        raise Unsupported("a logger is used after it has been changed", OUTSIDE_HINT)
     real: logging.Logger = space.real_object(logger)
     return real
 
@@ -105,7 +99,7 @@ def _get_logger(space: Space, function: Value, name: Value = None) -> Value:
 
 
 function_rule("logging", "disable", "basicConfig", "Logger.setLevel", "Logger.addHandler", "Logger.removeHandler")(
-    refusal("logging is configured", _HINT)
+    refusal("logging is configured", OUTSIDE_HINT)
 )
 
 
@@ -114,7 +108,7 @@ def _log(
     space: Space, function: Value, logger: Value, level: Value, text: Value, args: Value, **more: Value
 ) -> Outcome:
     if any(space.force(more.get(name)) for name in ("exc_info", "stack_info")):
-        raise Unsupported("a traceback is logged", _HINT)
+        raise Unsupported("a traceback is logged", OUTSIDE_HINT)
     values = [*map(space.force, (text, *space.contents(space.force(args))))]
     if not all(type(each) in (TensorValue, Reading, Deferred) or space.type_of(each) in kinds.ATOMS for each in values):
         return space.call(_log_as_text, (function, logger, level, text, args), more)

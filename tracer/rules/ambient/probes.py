@@ -1,18 +1,17 @@
 """Calls that read the state of the process, and those that talk to the world outside it."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys
 import threading
 from typing import Any
 
-from tracer.errors import Unsupported
 from tracer.heap.values import Value
-from tracer.rules.defining import rule
+from tracer.rules.defining import refusal, rule
 from tracer.space.rulebook import Rule
 from tracer.space.space import Space
+
+OUTSIDE_HINT = "Move it out of the compiled function, or skip it when torch.compiler.is_compiling()."
 
 
 def probe(space: Space, function: Any, args: Any, kwargs: dict[str, Value]) -> Value:
@@ -26,22 +25,10 @@ def probed(function: Any) -> Rule:
     return lambda space, /, *args, **kwargs: probe(space, function, args, kwargs)
 
 
-for _function in (
-    threading.get_ident,
-    os.getpid,
-    sys.getrecursionlimit,
-    sys.getdefaultencoding,
-    sys.getfilesystemencoding,
-):
+_OF_THE_INTERPRETER = (sys.getrecursionlimit, sys.getdefaultencoding, sys.getfilesystemencoding)
+for _function in (threading.get_ident, os.getpid, *_OF_THE_INTERPRETER):
     rule(_function)(probed(_function))
 
 
-def _talk_to_the_outside(name: str, space: Space, /, *args: Value, **kwargs: Value) -> Value:
-    raise Unsupported(
-        f"`{name}` must run in its turn, outside any graph",
-        "Move it out of the compiled function, or skip it when torch.compiler.is_compiling().",
-    )
-
-
 for _talker in (input, open):
-    rule(_talker)(functools.partial(_talk_to_the_outside, _talker.__name__))
+    rule(_talker)(refusal(f"`{_talker.__name__}` must run in its turn, outside any graph", OUTSIDE_HINT))

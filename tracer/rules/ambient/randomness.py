@@ -1,7 +1,5 @@
 """Python's random numbers. The guard draws from a copy, so a miss leaves the stream as it was."""
 
-from __future__ import annotations
-
 import functools
 import random
 from typing import Any

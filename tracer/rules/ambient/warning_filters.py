@@ -1,7 +1,5 @@
 """Filters for warnings. Where no break is allowed, a block that only silences them is let through."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tracer.errors import Unsupported

@@ -4,8 +4,6 @@ The `data` of each is what it was made from: `(strict, *iterators)`, `(function,
 `(function, iterator)` and `(iterator, count)`.
 """
 
-from __future__ import annotations
-
 import types
 from collections.abc import Callable, Iterator
 from typing import Any

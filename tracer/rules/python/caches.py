@@ -1,7 +1,5 @@
 """`functools.lru_cache`. The real cache is consulted in every call, so results keep their identity."""
 
-from __future__ import annotations
-
 import functools
 import gc
 import operator
@@ -14,7 +12,7 @@ import torch
 from tracer.errors import Retry, Unsupported
 from tracer.facts.inputs import UNREAD, Input
 from tracer.heap.values import Obj, Sym, Value
-from tracer.rules.defining import indivisible, intrinsic, method
+from tracer.rules.defining import indivisible, intrinsic, method, unsupported
 from tracer.space.rulebook import Outcome
 from tracer.space.space import RuleState, Space
 
@@ -73,7 +71,7 @@ def _call_without_writes(function: Callable[..., Any], args: Any, kwargs: Any) -
     try:
         return function(*args, **kwargs)
     except Exception:
-        _give_up()
+        unsupported("a cached function raises")
 
 
 @intrinsic
@@ -83,11 +81,6 @@ def _forbid_writes(space: Space) -> None:
     rehearsal.operations, rehearsal.random_operations = graph.operations, graph.random_operations
     rehearsal.mode_reads = graph.modes.reads
     space.open_scope()
-
-
-@intrinsic
-def _give_up(space: Space) -> None:
-    raise Unsupported("a cached function raises")
 
 
 def _end_rehearsal(space: Space) -> None:

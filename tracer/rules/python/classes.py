@@ -1,7 +1,5 @@
 """Questions about types and identity."""
 
-from __future__ import annotations
-
 import _abc  # type: ignore[import-not-found]
 import abc
 import operator

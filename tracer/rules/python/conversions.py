@@ -69,11 +69,8 @@ def _len(space: Space, value: Value) -> Outcome:
     result = space.call_special(value, "__len__")
     if result is MISSING:
         raise space.type_error("object of type '{}' has no len()", value)
-    is_checked = (
-        (type(result) is int and 0 <= result <= sys.maxsize)
-        or type(value) is TensorValue
-        or space.type_of(value) is list
-    )
+    is_in_range = type(result) is int and 0 <= result <= sys.maxsize
+    is_checked = is_in_range or type(value) is TensorValue or space.type_of(value) is list
     return result if is_checked else space.then(result, _as_length)
 
 

@@ -1,7 +1,5 @@
 """Iterators whose next item can be had without running Python."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Callable, Iterator

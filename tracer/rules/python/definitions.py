@@ -132,9 +132,4 @@ def _replacer(name: str, part: str) -> None:
 for _name, _part in zip(("getter", "setter", "deleter"), _PROPERTY_PARTS, strict=True):
     _replacer(_name, _part)
 
-RECIPES[property] = lambda _, made: (
-    _make_property,
-    made.cls,
-    *map((made.members or {}).get, _PROPERTY_PARTS),
-    made.data,
-)
+RECIPES[property] = lambda _, it: (_make_property, it.cls, *map((it.members or {}).get, _PROPERTY_PARTS), it.data)

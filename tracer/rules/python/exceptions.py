@@ -17,7 +17,7 @@ from tracer.rules.defining import family, method, rule, traced
 from tracer.rules.python.instances import allocate
 from tracer.space import rulebook
 from tracer.space.folding import Folder, NotStatic
-from tracer.space.rulebook import DECLINED, Outcome, Rule
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome, Rule
 from tracer.space.space import Space
 
 _FIELDS = vars(BaseException)
@@ -107,12 +107,8 @@ def _make_exception(cls: Any, *args: Any) -> Any:
     return made
 
 
-rulebook.RECIPES[BaseException] = lambda _, made: (_make_exception, made.cls, *made.data)
-rulebook.RECIPES[types.TracebackType] = lambda space, made: (
-    traceback_at,
-    space.pinned(call_site(*made.data[:2])),
-    made.data[2],
-)
+RECIPES[BaseException] = lambda _, made: (_make_exception, made.cls, *made.data)
+RECIPES[types.TracebackType] = lambda space, it: (traceback_at, space.pinned(call_site(*it.data[:2])), it.data[2])
 method(BaseException, "with_traceback")(
     lambda space, error, entry: space.store_member(error, "__traceback__", entry) or error
 )

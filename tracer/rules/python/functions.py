@@ -1,7 +1,6 @@
 """Functions, methods and cells."""
 
-from __future__ import annotations
-
+import itertools
 import types
 from typing import Any
 
@@ -59,19 +58,15 @@ def _function_prototype(space: Space, function: Obj, field: str) -> Any:
     return steps.make_function(space.concrete(space.member(function, "__code__")), function.data)
 
 
-RECIPES[types.FunctionType] = lambda space, made: (
-    types.FunctionType,
-    made.members["__code__"],
-    space.variables.globals_of(made.data),
-    None,
-    None,
-    made.members["__closure__"],
-)
+def _recipe(space: Space, made: Obj) -> tuple[Any, ...]:
+    code, closure = (space.member(made, name) for name in ("__code__", "__closure__"))
+    return types.FunctionType, code, space.variables.globals_of(made.data), None, None, closure
+
+
+RECIPES[types.FunctionType] = _recipe
 rulebook.PROTOTYPES[types.FunctionType] = _function_prototype
-rulebook.GETTERS[id(vars(types.FunctionType)["__globals__"])] = lambda space, function: (
-    space.variables.globals_of(function.data)
-    if type(function) is Obj and function.source is None
-    else rulebook.DECLINED
+rulebook.GETTERS[id(vars(types.FunctionType)["__globals__"])] = lambda space, it: (
+    space.variables.globals_of(it.data) if type(it) is Obj and it.source is None else rulebook.DECLINED
 )
 
 
@@ -82,16 +77,10 @@ def _make_method(space: Space, function: Value, owner: Value) -> Value:
     return Bound(function, owner)
 
 
-@method(
-    (
-        types.FunctionType,
-        types.MethodType,
-        types.BuiltinFunctionType,
-        types.MethodWrapperType,
-        *kinds.METHOD_DESCRIPTORS,
-    ),
-    "__call__",
-)
+_BOUND = (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType)
+
+
+@method((types.FunctionType, *_BOUND, *kinds.METHOD_DESCRIPTORS), "__call__")
 def _call(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Outcome:
     return space.call(function, args, kwargs)
 
@@ -101,7 +90,7 @@ def _call_wrapped(space: Space, wrapper: Obj, /, *args: Value, **kwargs: Value) 
     return space.call(space.member(wrapper, "__func__"), args, kwargs)
 
 
-@method((types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType), "__eq__")
+@method(_BOUND, "__eq__")
 def _methods_are_equal(space: Space, left: Value, right: Value) -> Value:
     right = space.force(right)
     if type(left) is not Bound or type(right) is not Bound:
@@ -109,7 +98,7 @@ def _methods_are_equal(space: Space, left: Value, right: Value) -> Value:
     return is_same(space, left.function, right.function) and is_same(space, left.owner, right.owner)
 
 
-@method((types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType), "__ne__")
+@method(_BOUND, "__ne__")
 def _methods_differ(space: Space, left: Value, right: Value) -> Value:
     equal = _methods_are_equal(space, left, right)
     return equal if equal is NotImplemented else not equal
@@ -118,17 +107,8 @@ def _methods_differ(space: Space, left: Value, right: Value) -> Value:
 @rule(untraceable)
 def _untraceable(space: Space, reason: Value) -> Value:
     cause = Unsupported(f"this cannot be captured exactly: {space.concrete(reason)}")
+    ours = [*itertools.takewhile(lambda frame: frame.scope.is_ours, reversed(space.frames))]
     for frame in reversed(space.frames):
-        if frame.born is not None and (frame.born in space.polyfills.inlined_at or frame is _first_of_ours(space)):
+        if frame.born is not None and (frame.born in space.polyfills.inlined_at or frame in ours[-1:]):
             raise BreakEarlier(frame.born, cause)
     raise GiveUp(cause.reason)
-
-
-def _first_of_ours(space: Space) -> Any:
-    """The lowest of our frames that are on top of the user's."""
-    first = None
-    for frame in reversed(space.frames):
-        if not frame.scope.is_ours:
-            break
-        first = frame
-    return first

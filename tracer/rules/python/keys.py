@@ -15,11 +15,10 @@ from tracer.space.space import Space
 
 def keyed(handler: Rule) -> Rule:
     """Give a rule its second argument as a key that a real container can look up."""
-    settled = intrinsic(
-        lambda space, container, key, args, kwargs: offer(
-            handler, space, container, key, *args, **space.keywords(kwargs)
-        )
-    )
+
+    @intrinsic
+    def settled(space: Space, container: Value, key: Value, args: tuple[Value, ...], kwargs: Value) -> Outcome:
+        return offer(handler, space, container, key, *args, **space.keywords(kwargs))
 
     @functools.wraps(handler)
     def call(space: Space, container: Value, key: Value, *args: Value, **kwargs: Value) -> Outcome:

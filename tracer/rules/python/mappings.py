@@ -43,11 +43,8 @@ def _dict(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
     if len(args) == 1 and not kwargs and type(source) is Obj and source.cls is dict:
         return _copy(space, source)
     if len(args) == 1 and not kwargs and space.type_of(source) is zip and (pairs := drain(space, source)) is not None:
-        made = (
-            _new_dict(space, *zip(*pairs, strict=True))
-            if {len(space.contents(pair)) for pair in pairs} == {2}
-            else DECLINED
-        )
+        are_pairs = {len(space.contents(pair)) for pair in pairs} == {2}
+        made = _new_dict(space, *zip(*pairs, strict=True)) if are_pairs else DECLINED
         return space.call(dict, (tuple(pairs),)) if made is DECLINED else made
     return DECLINED
 

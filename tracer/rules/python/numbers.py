@@ -131,11 +131,8 @@ def compare_shapes(space: Space, are_equal: bool, left: Value, right: Value) -> 
     if len(first) != len(second) or Reading not in map(type, (*first, *second)):
         return DECLINED
     sizes = [*map(space.force, (*first, *second))]
-    return (
-        compute_in_graph(space, _halves_agree, (are_equal, *sizes), bool, False)
-        if are_variable_numbers(sizes)
-        else DECLINED
-    )
+    are_numbers = are_variable_numbers(sizes)
+    return compute_in_graph(space, _halves_agree, (are_equal, *sizes), bool, False) if are_numbers else DECLINED
 
 
 def _halves_agree(expected: bool, *sizes: int) -> bool:

@@ -33,8 +33,6 @@ _SEQUENCE_METHODS = {
     if name in vars(cls)
 }
 
-Attempt = tuple[Value, Value, Value]  # a method, its owner, and the other operand
-
 
 def _shortcut(space: Space, function: Callable[..., Value], plain: Any, left: Value, right: Value) -> Outcome:
     """The result for forced operands that need no method lookup, or DECLINED."""
@@ -95,9 +93,8 @@ def _arithmetic(name: str, in_place: bool) -> None:
         attempts = [(space.classes.lookup(first, forward_name), left, right)]
         if second is not first:
             reflected = space.classes.lookup(second, reflected_name)
-            goes_first = is_subclass(space, second, first) and reflected is not space.classes.lookup(
-                first, reflected_name
-            )
+            inherited = space.classes.lookup(first, reflected_name) if is_subclass(space, second, first) else reflected
+            goes_first = reflected is not inherited
             attempts.insert(0 if goes_first else 1, (reflected, right, left))
         if in_place:
             attempts.insert(0, (space.classes.lookup(first, f"__i{name}__"), left, right))
@@ -108,7 +105,7 @@ def _arithmetic(name: str, in_place: bool) -> None:
 
 def _comparison(name: str) -> None:
     function = getattr(operator, name)
-    symbol = OPERATOR_SYMBOLS[function]
+    symbol, is_equality = OPERATOR_SYMBOLS[function], name in ("eq", "ne")
     forward_name, reflected_name = f"__{name}__", f"__{_REFLECTED_COMPARISONS[name]}__"
 
     @rule(function)
@@ -117,12 +114,9 @@ def _comparison(name: str) -> None:
         result = _shortcut(space, function, function, left, right)
         if result is not DECLINED:
             return result
-        if (
-            name in ("eq", "ne")
-            and (result := numbers.compare_shapes(space, name == "eq", left, right)) is not DECLINED
-        ):
+        if is_equality and (result := numbers.compare_shapes(space, name == "eq", left, right)) is not DECLINED:
             return result
-        if type(left) is Identity and type(right) is Identity and name in ("eq", "ne"):
+        if type(left) is Identity and type(right) is Identity and is_equality:
             return is_same(space, left.of, right.of) == (name == "eq")
         first, second = space.type_of(left), space.type_of(right)
         if first is second is int:

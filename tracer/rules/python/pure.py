@@ -86,12 +86,8 @@ def _fold_method(descriptor: Any) -> Rule:
         if cls is range and name in ("__contains__", "count", "index") and Obj in map(type, map(space.force, args)):
             return DECLINED  # C asks a subclass for its `__eq__`
         operands = [_unwrapped(space, arg) for arg in args]
-        if (
-            name == "__format__"
-            and operands[1:] == [""]
-            and cls in (str, int, float)
-            and space.type_of(args[0]) is not cls
-        ):
+        is_bare_format = name == "__format__" and operands[1:] == [""] and cls in (str, int, float)
+        if is_bare_format and space.type_of(args[0]) is not cls:
             return space.call(str, args[:1])  # C asks a subclass for its `__str__`
         if is_operator and len(operands) == 2 and not _may_take(space, cls, operands[1]):
             return NOT_IMPLEMENTED
@@ -109,11 +105,8 @@ def _fold_method(descriptor: Any) -> Rule:
 def _may_take(space: Space, cls: type, operand: Value) -> bool:
     """Whether an operator of `cls` could accept `operand`. If not, it needs no closer look."""
     kind = space.type_of(operand)
-    return (
-        kind in _CLASSES
-        or issubclass(kind, (cls, type))
-        or (kinds.is_foreign_scalar(cls) and not issubclass(kind, torch.Tensor))
-    )
+    takes_anything = kinds.is_foreign_scalar(cls) and not issubclass(kind, torch.Tensor)
+    return kind in _CLASSES or issubclass(kind, (cls, type)) or takes_anything
 
 
 @family
@@ -160,14 +153,8 @@ def _evaluate_annotation(function: Value, space: Space, /, *args: Value) -> Valu
     return space.pinned(space.native(space.real_object(function), *space.real_object(args)))
 
 
-@function_rule(
-    "typing",
-    "_tp_cache.<locals>.decorator.<locals>.inner",
-    "get_origin",
-    "get_args",
-    "_GenericAlias.__or__",
-    "_GenericAlias.__ror__",
-)
+@function_rule("typing", "_tp_cache.<locals>.decorator.<locals>.inner", "get_origin", "get_args")
+@function_rule("typing", "_GenericAlias.__or__", "_GenericAlias.__ror__")
 @function_rule("collections.abc", "_CallableGenericAlias.__new__")
 def _evaluate_in_typing(space: Space, function: Value, /, *args: Value) -> Value:
     return _evaluate_annotation(function, space, *args)

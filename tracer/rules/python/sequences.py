@@ -110,11 +110,9 @@ def _sequence_rules(cls: type) -> None:
     @method(cls, "__mul__ __rmul__")
     def repeat(space: Space, sequence: Value, times: Value) -> Value:
         count = _repetitions(space, sequence, times)
-        return (
-            DECLINED
-            if count is MISSING
-            else _like(space, cls, space.native(operator.mul, space.contents(sequence), count))
-        )
+        if count is MISSING:
+            return DECLINED
+        return _like(space, cls, space.native(operator.mul, space.contents(sequence), count))
 
 
 def _repetitions(space: Space, sequence: Value, times: Value) -> Any:

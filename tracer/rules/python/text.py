@@ -1,7 +1,5 @@
 """`str`, `repr` and `format`, and joining their results."""
 
-from __future__ import annotations
-
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -112,11 +110,9 @@ def concatenated(space: Space, parts: Sequence[Value]) -> Value:
 @method(str, "join")
 def _join(space: Space, separator: Value, parts: Value) -> Outcome:
     if space.type_of(parts) not in (list, tuple):
-        return (
-            space.then(space.then(space.call(iter, (parts,)), list), str.join, separator)
-            if space.classes.lookup(space.type_of(parts), "__iter__") is not MISSING
-            else DECLINED
-        )
+        is_iterable = space.classes.lookup(space.type_of(parts), "__iter__") is not MISSING
+        listed = space.then(space.call(iter, (parts,)), list) if is_iterable else DECLINED
+        return space.then(listed, str.join, separator) if is_iterable else DECLINED
     items = space.contents(space.force(parts))
     return concatenated(space, [each for item in items for each in (separator, item)][1:])
 
@@ -126,11 +122,8 @@ def _percent(space: Space, template: Value, values: Value) -> Value:
     values = space.force(values)
     parts = tuple(map(space.force, values if type(values) is tuple else (values,)))
     kinds_given = {*map(type, parts)}
-    if (
-        type(template) is not str
-        or kinds_given <= kinds.SCALARS
-        or not kinds_given <= kinds.SCALARS | numbers.VARIABLES
-    ):
+    has_variables = not kinds_given <= kinds.SCALARS and kinds_given <= kinds.SCALARS | numbers.VARIABLES
+    if type(template) is not str or not has_variables:
         return DECLINED
     space.native(
         _format_parts, template, *[each if type(each) in kinds.SCALARS else space.type_of(each)(1) for each in parts]

@@ -1,7 +1,5 @@
 """Weak references to objects from outside."""
 
-from __future__ import annotations
-
 import weakref
 from typing import Any
 

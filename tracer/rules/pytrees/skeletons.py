@@ -1,7 +1,5 @@
 """Folding on structure: runs an engine for real on a copy of a tree, with opaque leaves."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -70,11 +68,8 @@ class TreeFolder(Folder):
                 raise NotStatic
             return
         new = space.force(space.classes.lookup(cls, "__new__"))
-        function = (
-            space.source_of(space.member(space.as_object(new), "__func__"))
-            if space.type_of(new) is staticmethod
-            else None
-        )
+        is_static = space.type_of(new) is staticmethod
+        function = space.source_of(space.member(space.as_object(new), "__func__")) if is_static else None
         is_generated = function is not None and space.gate.recognize(function, _is_generated_constructor)
         is_plain = (
             space.classes.lookup(cls, "__init__") is object.__init__

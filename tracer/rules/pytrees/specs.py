@@ -4,8 +4,6 @@ Its `data` is the real spec when that holds only constants, and otherwise its pi
 tuple of values. The polyfills see a spec only through the three operations that have rules here.
 """
 
-from __future__ import annotations
-
 from typing import Any, cast
 
 from optree import PyTreeSpec

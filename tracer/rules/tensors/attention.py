@@ -38,11 +38,7 @@ def _attend(
         score, _, _ = subgraph(score_mod, (sketch(query, (), query.dtype), *indices), False, is_single=True)
         mask, _, _ = subgraph(mask_mod, tuple(indices), False, is_single=True)
     rows, wide = query.shape[:-1], torch.float64 if query.dtype is torch.float64 else torch.float32
-    results = [
-        sketch(query, (*rows, value.size(-1)), query.dtype),
-        sketch(query, rows, wide),
-        sketch(query, rows, wide),
-    ]
+    results = [sketch(query, (*rows, value.size(-1)), query.dtype), *[sketch(query, rows, wide) for _ in range(2)]]
 
     def arrange(score: Any, for_score: Any, mask: Any, for_mask: Any) -> tuple[Any, ...]:
         return query, key, value, score, (*blocks, mask), scale, options, for_score, for_mask

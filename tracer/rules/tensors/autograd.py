@@ -59,11 +59,8 @@ def _apply(cls: Any, args: tuple[Any, ...], started: int) -> Any:
         outputs = result if isinstance(result, tuple) else (result,)
         outputs = tuple([_as_output(each, args, is_recorded) for each in outputs])
     state = vars(ctx)
-    if (
-        "dirty_tensors" in state
-        or cls.vjp is not torch.autograd.Function.vjp
-        or type(result) not in (tuple, *map(type, outputs))
-    ):
+    is_unusual = "dirty_tensors" in state or cls.vjp is not torch.autograd.Function.vjp
+    if is_unusual or type(result) not in (tuple, *map(type, outputs)):
         untraceable("this autograd.Function marks tensors dirty, defines `vjp` or returns a tuple subclass")
     if is_recorded:
         saved, constant = state.pop("to_save", ()), state.pop("non_differentiable", ())

@@ -77,12 +77,10 @@ def _grad(
     found = _differentiate(False, outputs, grad_outputs, inputs, retain_graph, create_graph)
     if not (allow_unused or materialize_grads) and any(each is None for each in found):
         untraceable("`torch.autograd.grad` is asked about a tensor that the result does not depend on")
-    return tuple(
-        [
-            torch.zeros_like(tensor, requires_grad=create_graph) if each is None and materialize_grads else each
-            for tensor, each in zip(inputs, found, strict=True)
-        ]
-    )
+    if not materialize_grads:
+        return tuple(found)
+    pairs = zip(inputs, found, strict=True)
+    return tuple([torch.zeros_like(it, requires_grad=create_graph) if grad is None else grad for it, grad in pairs])
 
 
 def _differentiate(accumulates: bool, roots: Any, seeds: Any, inputs: Any, retains: Any, creates: Any) -> Any:
@@ -126,13 +124,9 @@ class _Job:
 
         def for_target(target: TensorValue) -> Found:
             is_reached, has_one = target.node in self.history.tensors, self.earlier(target) is not None
-            return (
-                fresh
-                if is_reached and (fresh is Found.WITH_HISTORY or not has_one)
-                else Found.SAME
-                if has_one
-                else Found.NONE
-            )
+            if is_reached and (fresh is Found.WITH_HISTORY or not has_one):
+                return fresh
+            return Found.SAME if has_one else Found.NONE
 
         found: list[Found] = self.space.lessons.answers.get(self.plan.step) or [*map(for_target, self.targets)]
         if Found.UNUSUAL in found:
@@ -185,11 +179,8 @@ def _emit(space: Space, held: Obj) -> Value:
     job: _Job = held.data
     graph, plan, targets = space.graph, job.plan, job.targets
     earlier = [*map(job.earlier, targets)]
-    added_to = [
-        old
-        for t, old, f in zip(targets, earlier, plan.expected, strict=True)
-        if old and f is Found.SAME and t.node in job.history.tensors
-    ]
+    outcomes = zip(targets, earlier, plan.expected, strict=True)
+    added_to = [old for it, old, found in outcomes if old and found is Found.SAME and it.node in job.history.tensors]
 
     def nodes(values: Sequence[Value]) -> list[Any]:
         return [graph.node(each) if type(each) is TensorValue else None for each in values]
@@ -197,14 +188,7 @@ def _emit(space: Space, held: Obj) -> Value:
     if any(seed is not None and type(seed) is not TensorValue for seed in job.seeds):
         raise Unsupported("autograd is given something other than tensors", _OUTSIDE)
     _release_cleared(space, targets)
-    parts = [
-        nodes(job.roots),
-        nodes(job.seeds),
-        nodes(targets),
-        nodes(earlier),
-        nodes(job.hooks.hooked),
-        job.hooks.given,
-    ]
+    parts = [nodes(job.roots), nodes(job.seeds), *map(nodes, (targets, earlier, job.hooks.hooked)), job.hooks.given]
     operands = [*nodes(added_to), *[each for part in parts for each in part if each in graph.notes.metas]]
     behaviour = Behaviour("backward" if plan.accumulates else "grad")
     behaviour.writes, behaviour.is_checked = tuple(range(len(added_to))), True

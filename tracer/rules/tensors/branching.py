@@ -3,8 +3,6 @@
 One whose other side only raises becomes a check in the graph. If that fails, plain Python runs and raises.
 """
 
-from __future__ import annotations
-
 import operator
 
 import torch

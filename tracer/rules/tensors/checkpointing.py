@@ -1,7 +1,5 @@
 """Activation checkpointing, whose function is traced into a subgraph."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -82,11 +80,7 @@ _partial = functools.lru_cache(maxsize=64)(functools.partial)  # so that like la
 def _contexts(space: Space, maker: Value) -> object:
     """Other contexts than those of a policy for what to save could change what the function computes."""
     maker = space.force(maker)
-    if (
-        type(maker) is Obj
-        and maker.cls is functools.partial
-        and not space.length(space.force(space.member(maker, "keywords")))
-    ):
+    if type(maker) is Obj and maker.cls is functools.partial and not space.keywords(space.member(maker, "keywords")):
         function, args = (space.real_object(space.member(maker, name)) for name in ("func", "args"))
         if function.__name__ == _SELECTIVE:
             return functools.partial(function, *args) if list in map(type, args) else _partial(function, *args)

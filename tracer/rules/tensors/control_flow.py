@@ -12,7 +12,7 @@ from tracer.errors import InvalidControlFlow
 from tracer.heap.values import Value
 from tracer.internals import pytree
 from tracer.rules.defining import function_rule, indivisible, intrinsic, traced_instead
-from tracer.rules.tensors.subgraphs import call_with_subgraphs, subgraph
+from tracer.rules.tensors.subgraphs import call_with_subgraphs, operator_traced_as, subgraph
 from tracer.space.space import Space
 
 
@@ -86,8 +86,6 @@ def _while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any, additional_inpu
 
 
 function_rule("torch._higher_order_ops.cond", "cond")(traced_instead(_cond))
-function_rule("torch._higher_order_ops.cond", "CondOp.__call__")(lambda space, _, op, *args: space.call(_cond, args))
+function_rule("torch._higher_order_ops.cond", "CondOp.__call__")(operator_traced_as(_cond))
 function_rule("torch._higher_order_ops.while_loop", "while_loop")(traced_instead(_while_loop))
-function_rule("torch._higher_order_ops.while_loop", "WhileLoopOp.__call__")(
-    lambda space, _, op, *args: space.call(_while_loop, args)
-)
+function_rule("torch._higher_order_ops.while_loop", "WhileLoopOp.__call__")(operator_traced_as(_while_loop))

@@ -1,7 +1,5 @@
 """Tensors under `copy` and `pickle`."""
 
-from __future__ import annotations
-
 from tracer.errors import BreakEarlier, Unsupported
 from tracer.facts.inputs import Input
 from tracer.facts.tensors import memory_owners

@@ -21,16 +21,8 @@ from tracer.space.rulebook import Rule
 from tracer.space.space import Space
 
 _C10D = "torch.distributed.distributed_c10d"
-_WRITTEN = {  # how many of its first parameters each collective writes to
-    **dict.fromkeys(
-        "all_reduce broadcast reduce scatter all_gather all_gather_into_tensor all_gather_single".split(), 1
-    ),
-    **dict.fromkeys(
-        "reduce_scatter reduce_scatter_tensor reduce_scatter_single all_to_all all_to_all_single".split(), 1
-    ),
-    "barrier": 0,
-    "send": 0,
-}
+_WRITING = """all_reduce broadcast reduce scatter all_gather all_gather_into_tensor all_gather_single reduce_scatter
+    reduce_scatter_tensor reduce_scatter_single all_to_all all_to_all_single""".split()  # to their first parameter
 
 
 def _ask(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
@@ -56,11 +48,8 @@ def _members(cls: type, names: str) -> list[object]:
 
 _NATIVE = [*vars(getattr(torch._C, "_distributed", object)).values()]
 _PLACEMENTS = tuple(each for each in _NATIVE if isinstance(each, type) and hasattr(each, "is_shard"))
-_QUESTIONS = [
-    each
-    for cls in _PLACEMENTS
-    for each in _members(cls, "dim reduce_op is_shard is_replicate is_partial __eq__ __hash__")
-]
+_OF_PLACEMENTS = "dim reduce_op is_shard is_replicate is_partial __eq__ __hash__"
+_QUESTIONS = [each for cls in _PLACEMENTS for each in _members(cls, _OF_PLACEMENTS)]
 if torch.distributed.is_available():
     _QUESTIONS += _members(torch.distributed.ProcessGroup, "group_name rank size name")
 for _question in _QUESTIONS:
@@ -84,7 +73,7 @@ def communicate(collective: Callable[..., object], /, **arguments: object) -> No
     collective(**arguments)
 
 
-@function_rule(_C10D, *_WRITTEN)
+@function_rule(_C10D, *_WRITING, "barrier", "send")
 def _collective(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> None:
     real, graph = space.real_object(function), space.graph
     given = space.native(inspect.signature(real).bind, *args, **kwargs).arguments
@@ -92,19 +81,13 @@ def _collective(space: Space, function: Value, /, *args: Value, **kwargs: Value)
         raise Unsupported(f"`{real.__name__}` is asynchronous, or is inside a transform or a subgraph")
     graph.modes.expect_same_state()
     written, everything = (Operands(graph, None, None, takes_objects=True) for _ in range(2))
-    for value in [*given.values()][: _WRITTEN[real.__name__]]:
+    for value in [*given.values()][: real.__name__ in _WRITING]:
         written.convert(value)
     arguments = {name: everything.convert(value) for name, value in given.items()}
     behaviour = Behaviour(real.__name__)
     behaviour.is_foreign = behaviour.dispatches = True
     behaviour.writes, behaviour.bumps_versions = tuple(range(len(written.nodes))), False
-    node = graph.emit(
-        "call_function",
-        communicate,
-        (graph.constant_node(real),),
-        arguments,
-        behaviour,
-        written.nodes + everything.nodes,
-    )
+    operands = written.nodes + everything.nodes
+    node = graph.emit("call_function", communicate, (graph.constant_node(real),), arguments, behaviour, operands)
     graph.keep_unfused(node, "it is a collective that works in place")
     graph.note_writes(node, written.tensors)

@@ -1,7 +1,5 @@
 """The sorting of tensors by device and dtype that comes before `foreach` operations, as in gradient clipping."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

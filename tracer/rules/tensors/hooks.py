@@ -166,11 +166,8 @@ class TracedHooks:
             return groups.setdefault((tensor, node is None), _Group(turn, tensor, node, []))
 
         for position, target in enumerate(targets):
-            if (
-                target.source is not None
-                and plan.expected[position] is not Found.NONE
-                and target.node in history.tensors
-            ):
+            is_reached = plan.expected[position] is not Found.NONE and target.node in history.tensors
+            if is_reached and target.source is not None:
                 before, after = (
                     self._own_hooks(target, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
                 )

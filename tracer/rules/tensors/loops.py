@@ -1,14 +1,11 @@
 """`scan`, `associative_scan` and `map`, whose bodies are traced once, on one row."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 from tracer.rules.defining import function_rule, indivisible
 from tracer.rules.tensors.control_flow import check_alike, contiguous, dense
-from tracer.rules.tensors.subgraphs import call_with_subgraphs, row_of, stacked, subgraph
-from tracer.space.rulebook import Outcome
+from tracer.rules.tensors.subgraphs import call_with_subgraphs, operator_traced_as, row_of, stacked, subgraph
 
 
 @indivisible
@@ -31,19 +28,13 @@ def _associative_scan(combine: Callable[..., Any], xs: Any, additional_inputs: A
 
 @indivisible
 def _map(function: Callable[..., Any], xs: Any, others: Any) -> Any:
-    body, leaves, spec = subgraph(
-        dense(lambda *rows: function(*rows, *others)), tuple([row_of(each) for each in xs]), True
-    )
+    body, leaves, spec = subgraph(dense(lambda *rows: function(*rows, *others)), [row_of(each) for each in xs], True)
     results = [stacked(xs[0], each) for each in leaves]
-    return spec.unflatten(
-        call_with_subgraphs("map_impl", (body,), lambda body, taken: (body, [*xs], [*taken]), results)
-    )
+    return spec.unflatten(call_with_subgraphs("map_impl", (body,), lambda it, taken: (it, [*xs], [*taken]), results))
 
 
-def _instead(helper: Callable[..., object]) -> Callable[..., Outcome]:
-    return lambda space, _, op, /, *args, **kwargs: space.call(helper, args, kwargs)
-
-
-function_rule("torch._higher_order_ops.scan", "ScanOp.__call__")(_instead(_scan))
-function_rule("torch._higher_order_ops.associative_scan", "AssociativeScanOp.__call__")(_instead(_associative_scan))
-function_rule("torch._higher_order_ops.map", "MapImpl.__call__")(_instead(_map))
+function_rule("torch._higher_order_ops.scan", "ScanOp.__call__")(operator_traced_as(_scan))
+function_rule("torch._higher_order_ops.associative_scan", "AssociativeScanOp.__call__")(
+    operator_traced_as(_associative_scan)
+)
+function_rule("torch._higher_order_ops.map", "MapImpl.__call__")(operator_traced_as(_map))

@@ -3,8 +3,6 @@
 Each reads what torch's own code reads. Where that would do anything unusual, it is traced as it is.
 """
 
-from __future__ import annotations
-
 import collections
 from types import FunctionType
 from typing import TypeGuard, cast

@@ -20,7 +20,7 @@ from tracer.heap import kinds
 from tracer.heap.kinds import is_wrapper
 from tracer.heap.values import MISSING, Bound, Obj, Reading, TensorValue, Value
 from tracer.internals import TensorBase
-from tracer.rules.defining import function_rule, indivisible, intrinsic, method, rule, traced_instead
+from tracer.rules.defining import function_rule, indivisible, intrinsic, method, rule, traced_instead, unsupported
 from tracer.rules.tensors.recording import record
 from tracer.space.rulebook import DECLINED, Outcome, Rule
 from tracer.space.space import RuleState, Space
@@ -151,12 +151,7 @@ def _hand_over(function: Any, overriding: tuple[Any, ...], *call: Any) -> Any:
     for each in overriding:
         if (result := each.__torch_function__(function, classes, *call)) is not NotImplemented:
             return result
-    return _all_declined()
-
-
-@intrinsic
-def _all_declined(space: Space) -> None:
-    raise Unsupported("every `__torch_function__` returns NotImplemented")
+    return unsupported("every `__torch_function__` returns NotImplemented")
 
 
 @function_rule("torch.overrides", "handle_torch_function")

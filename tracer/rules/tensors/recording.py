@@ -1,7 +1,5 @@
 """Adds an operation to the graph, unless the program could tell that from running it in its turn."""
 
-from __future__ import annotations
-
 import types
 from collections.abc import Sequence
 from typing import Any

@@ -379,12 +379,8 @@ def _one_by_one(name: str, tensors: Sequence[torch.Tensor], /, *args: Any, **kwa
         operands = [arg[position] if isinstance(arg, (list, tuple)) else arg for arg in args]
         if name.startswith("addc") and len(operands) == 3:
             kwargs = {"value": operands.pop()}
-        is_norm = name == "norm"
-        results.append(
-            torch.linalg.vector_norm(tensor, *operands, **kwargs)
-            if is_norm
-            else getattr(tensor, name)(*operands, **kwargs)
-        )
+        method = torch.linalg.vector_norm if name == "norm" else getattr(torch.Tensor, name)
+        results.append(method(tensor, *operands, **kwargs))
     return tensors if name.endswith("_") else tuple(results)
 
 

@@ -29,16 +29,7 @@ _FOLLOW_THE_MODES = (
     _C._len_torch_dispatch_stack,
     _C._functorch.maybe_current_level,
 )
-_REPORTING_PREFIXES = (
-    "_get_",
-    "_is_",
-    "is_",
-    "get_",
-    "_has_",
-    "_len_",
-    "_cuda_getDeviceCount",
-    "_accelerator_getAccelerator",
-)
+_REPORTING_PREFIXES = tuple("_get_ _is_ is_ get_ _has_ _len_ _cuda_getDeviceCount _accelerator_getAccelerator".split())
 _REPORTING_MODULES = ("torch", "torch._C", "torch._C._autograd", "torch._C._nn", "torch._C._cpu")
 
 

@@ -18,7 +18,13 @@ from tracer.graph.regions import Region
 from tracer.heap.values import Obj, Opaque, Reading, TensorValue, Value
 from tracer.internals import pytree
 from tracer.rules.defining import indivisible, intrinsic
+from tracer.space.rulebook import Rule
 from tracer.space.space import Space
+
+
+def operator_traced_as(helper: Callable[..., object]) -> Rule:
+    """The rule for the `__call__` of a higher-order operator."""
+    return lambda space, _, op, /, *args, **kwargs: space.call(helper, args, kwargs)
 
 
 @indivisible
@@ -40,9 +46,7 @@ def _enter(space: Space, operands: tuple[Value, ...]) -> Value:
     graph = space.graph
     metas = [graph.meta(each) if type(each) is TensorValue else None for each in map(space.force, operands)]
     graph.enter_region()
-    return tuple(
-        [each if meta is None else graph.new_operand(meta) for each, meta in zip(operands, metas, strict=True)]
-    )
+    return tuple([graph.new_operand(meta) if meta else each for each, meta in zip(operands, metas, strict=True)])
 
 
 @intrinsic
@@ -71,9 +75,8 @@ def sketch(space: Space, like: Value, shape: Value, dtype: Value) -> Value:
     sizes, dtype = [*map(graph.symbols.symint, sizes)], space.concrete(dtype)
     strides = tuple([math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))])  # type: ignore[arg-type]
     made = TensorValue(torch.Tensor, space.step)
-    made.meta = graph.metas.get(
-        dtype, like.meta.device, like.meta.requires_grad and dtype is like.meta.dtype, tuple(sizes), strides
-    )
+    requires_grad = like.meta.requires_grad and dtype is like.meta.dtype
+    made.meta = graph.metas.get(dtype, like.meta.device, requires_grad, tuple(sizes), strides)
     return made
 
 
@@ -149,10 +152,8 @@ def region_flows(graph: Recorder, region: Region, lifted: Sequence[fx.Node]) -> 
                 for each in {end, graph.notes.bases.get(end, end)} if end in op.operands else {end}:
                     reached[each] = reached.get(each, set()) | found
     (output,) = region.graph.find_nodes(op="output")
-    bases = graph.notes.bases
-    return tuple(
-        [tuple(reached.get(each, set()) | reached.get(bases.get(each, each), set())) for each in output.args[0]]
-    )
+    base_of = graph.notes.bases.get
+    return tuple([tuple({*reached.get(each, ()), *reached.get(base_of(each, each), ())}) for each in output.args[0]])
 
 
 def tensors_among(space: Space, values: Value) -> list[TensorValue]:

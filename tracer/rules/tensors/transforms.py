@@ -1,7 +1,5 @@
 """torch.func, forward-mode AD and inference mode. Their Python is traced; these are their levels."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
