@@ -58,8 +58,8 @@ def _colours(units: Units) -> dict[Unit, Hashable]:
         for unit in reversed(units.list):
             if unit in chosen:
                 feeds.setdefault(unit, chosen[unit])
-            if unit in feeds:
-                chosen.update(dict.fromkeys(neighbours(unit), feeds[unit]))
+            for source in neighbours(unit) if unit in feeds else ():  # what feeds the most must run the earliest
+                chosen[source] = max(feeds[unit], chosen.get(source, 0), key=int.bit_count)
 
     if feeds:
         spread_to_sources()

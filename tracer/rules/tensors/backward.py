@@ -188,7 +188,8 @@ def _emit(space: Space, held: Obj) -> Value:
     if any(seed is not None and type(seed) is not TensorValue for seed in job.seeds):
         raise Unsupported("autograd is given something other than tensors", _OUTSIDE)
     _release_cleared(space, targets)
-    parts = [nodes(job.roots), nodes(job.seeds), *map(nodes, (targets, earlier, job.hooks.hooked)), job.hooks.given]
+    parts = [nodes(job.roots), nodes(job.seeds), nodes(targets), nodes(earlier), nodes(job.hooks.hooked)]
+    parts.append(job.hooks.given)
     operands = [*nodes(added_to), *[each for part in parts for each in part if each in graph.notes.metas]]
     behaviour = Behaviour("backward" if plan.accumulates else "grad")
     behaviour.writes, behaviour.is_checked = tuple(range(len(added_to))), True
