@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import operator
 import weakref
 from types import CodeType
 
@@ -46,13 +47,11 @@ def continuation(count: int) -> Routine:
 
 def _translate(code: CodeType, routine: Routine) -> None:
     context = Context(routine)
-    ops, raw = routine.ops, code.co_code
-    starts: list[int] = []  # for each two-byte unit of the bytecode, its first operation
+    ops, starts, raw = routine.ops, routine.starts, code.co_code
     prefix = first_unit = 0
-    for unit, (opcode, argument) in enumerate(zip(raw[::2], raw[1::2], strict=True)):
-        starts.append(len(ops))
-        if opcode == _CACHE:
-            continue
+    for unit, opcode in filter(operator.itemgetter(1), enumerate(raw[::2])):  # a cache entry is 0
+        starts += [len(ops)] * (unit + 1 - len(starts))
+        argument = raw[2 * unit + 1]
         if not prefix:
             first_unit = unit
         if opcode == dis.EXTENDED_ARG:
@@ -70,17 +69,13 @@ def _translate(code: CodeType, routine: Routine) -> None:
             routine.entries.setdefault(len(ops), first_unit)
         ops += LOWERINGS[name](argument, context)
         context.previous = name
-    starts.append(len(ops))
+    starts += [len(ops)] * (len(raw) // 2 + 1 - len(starts))
 
     for pc, (kind, a, b) in enumerate(ops):
         if kind in JUMPS:
             ops[pc] = (kind, starts[a], b)
         elif kind in (LOAD_GLOBAL, LOAD_SCOPE):
             routine.uses_globals = True
-    line = code.co_firstlineno
-    for start, end, number in code.co_lines():
-        line = number or line
-        routine.lines += [line] * (starts[end // 2] - starts[start // 2])
     routine.handlers = [None] * len(ops)
     for entry in dis.Bytecode(code).exception_entries if code.co_exceptiontable else ():  # type: ignore[attr-defined]
         start, end = starts[entry.start // 2], starts[entry.end // 2]

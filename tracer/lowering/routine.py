@@ -103,12 +103,20 @@ class Routine:
         named = range(code.co_posonlyargcount, code.co_argcount + code.co_kwonlyargcount)
         self.keyword_slots = {code.co_varnames[slot]: slot for slot in named}
         self.ops: list[Op] = []
-        self.lines: list[int] = []
+        self.starts: list[int] = []  # for each two-byte unit of the bytecode, its first operation
         self.handlers: list[Handler | None] = []
         self.entries: dict[int, int] = {}  # where our stack is CPython's, each with its unit of the bytecode
         self.resumed_code: dict[object, CodeType] = {}
         self.uses_globals = False
         self.refusal: str | None = None
+
+    @functools.cached_property
+    def lines(self) -> list[int]:
+        lines, line = list[int](), self.code.co_firstlineno
+        for start, end, number in self.code.co_lines() if self.refusal is None else ():
+            line = number or line
+            lines += [line] * (self.starts[end // 2] - self.starts[start // 2])
+        return lines
 
     def location(self, pc: int) -> Location:
         """The line of the operation before `pc`."""
