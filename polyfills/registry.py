@@ -41,9 +41,7 @@ _originals_by_stand_in: dict[int, tuple[type, type]] = {}
 _write_lock = threading.RLock()
 
 # What the innermost scope must put back: each key with the entry that it had before.
-_undo_log: ContextVar[list[tuple[Hashable, Substitution | None]] | None] = ContextVar(
-    "polyfills_undo_log", default=None
-)
+_undo_log: ContextVar[list[tuple[Hashable, Substitution | None]] | None] = ContextVar("undo log", default=None)
 
 # Each package of built-in polyfills, with the module whose import makes it relevant.
 _BUILT_IN_PACKAGES = {"polyfills.stdlib": "builtins", "polyfills.optree_c": "optree"}

@@ -1,7 +1,5 @@
 """`compile`, `capture` and `reset`."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import types
@@ -143,9 +141,8 @@ function_rule(__name__, "compile")(compile_later)
 def _original_method(space: Space, function: Value, descriptor: Value, module: Value, cls: Value) -> Outcome:
     if space.force(module) is None or space.type_of(module).__bases__[0] is not CompiledModule:
         return DECLINED
-    return space.call(
-        getattr, (space.result_of(getattr, module, "_orig_mod"), space.result_of(getattr, descriptor, "name"))
-    )
+    original, name = space.result_of(getattr, module, "_orig_mod"), space.result_of(getattr, descriptor, "name")
+    return space.call(getattr, (original, name))
 
 
 @function_rule(__name__, "_wrap.<locals>.compiled", "_wrap.<locals>.in_one_step")

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 DEFAULT_HINT = "Move this step out of the compiled function."
+SKIP_HINT = "Move it out of the compiled function, or skip it when torch.compiler.is_compiling()."
 
 
 class Location(NamedTuple):

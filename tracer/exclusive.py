@@ -1,7 +1,5 @@
 """What a capture or a compilation takes for itself while it lasts."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import signal

@@ -1,7 +1,5 @@
 """Tells a terminal what a long compilation is doing."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading

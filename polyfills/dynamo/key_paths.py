@@ -64,9 +64,8 @@ def _tree_map_with_path(
     with torch._dynamo.config.patch(nested_graph_breaks=False):  # this loop cannot be resumed
         for (path, leaf), *subtrees in zip(pairs, *others, strict=True):
             path_variable = wrap(tx, tuple(entries[id(entry)] for entry in path))
-            results.append(
-                Hole(func.call_function(tx, [path_variable, *map(reader.variable_for, (leaf, *subtrees))], {}))
-            )
+            arguments = [path_variable, *map(reader.variable_for, (leaf, *subtrees))]
+            results.append(Hole(func.call_function(tx, arguments, {})))
     return wrap(tx, spec.unflatten(results))
 
 

@@ -26,10 +26,7 @@ Path = tuple[int, ...]
 def replace_objects(state: State, replace: Callable[[Any, Path], object]) -> State:
     """Copy a state, with `replace(object, path)` for each object that is not a constant."""
     nodes, none_is_leaf, namespace = state
-    copies = [
-        node if node[KIND] == LEAF else _replace_in_node(node, (0, position), replace)
-        for position, node in enumerate(nodes)
-    ]
+    copies = [it if it[KIND] == LEAF else _replace_in_node(it, (0, index), replace) for index, it in enumerate(nodes)]
     return tuple(copies), none_is_leaf, namespace
 
 

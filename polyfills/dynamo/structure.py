@@ -206,9 +206,8 @@ def _flatten_up_to(tx: Translator, self: Variable, tree: Variable, /) -> Variabl
         return map(Hole, unpack_iterable(tx, run.trace(matcher, node, hole, namespace)))
 
     with run.running():
-        return wrap(
-            tx, matching.subtrees_at_leaves(nodes, Hole(tree), namespace, dict.fromkeys(matching.MATCHERS, match))
-        )
+        matchers: dict[int, matching.Matcher] = dict.fromkeys(matching.MATCHERS, match)
+        return wrap(tx, matching.subtrees_at_leaves(nodes, Hole(tree), namespace, matchers))
 
 
 def _unflatten(tx: Translator, self: Variable, leaves: Variable, /) -> Variable:

@@ -100,10 +100,7 @@ def _deque_text(maxlen: int | None, children: list[str]) -> str:
 def _structseq_text(cls: Any, children: list[str]) -> str:
     module = getattr(cls, "__module__", None)
     prefix = "" if module is None or module in _UNMENTIONED_MODULES else f"{module}."
-    fields = [
-        f"<unnamed@{index}>" if field == UNNAMED_FIELD else field
-        for index, field in enumerate(_C.structseq_fields(cls))
-    ]
+    fields = [f"<unnamed@{at}>" if it == UNNAMED_FIELD else it for at, it in enumerate(_C.structseq_fields(cls))]
     return _record_text(prefix + cls.__qualname__, fields, children)
 
 

@@ -2,6 +2,7 @@
 
 import traceback
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -92,3 +93,16 @@ def test_a_warning_after_a_break_points_at_the_user_s_line(stacklevel):
 
     compiled = tracer.compile(caller, backend="eager")
     assert [places(compiled), places(compiled)] == [places(caller)] * 2
+
+
+def test_a_local_outlives_the_weak_reference_that_is_taken_to_it():
+    class Owner:
+        pass
+
+    def f(x):
+        owner = Owner()
+        reference = weakref.ref(owner)
+        torch._dynamo.graph_break()
+        return x + 1, reference() is not None
+
+    assert tracer.compile(f, backend="eager")(torch.ones(1))[1]

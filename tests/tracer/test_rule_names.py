@@ -4,9 +4,12 @@ import collections
 import importlib
 import types
 
+import torch
+
 from tracer.space.rulebook import FUNCTION_RULES
 
 NOW_IN_C = {"apply"}  # of autograd.Function
+IN_LATER_TORCH = {"all_gather_single", "reduce_scatter_single", "wrapper"} if torch.__version__ < "2.14" else set()
 
 
 def names_in(code):
@@ -29,4 +32,4 @@ def test_each_rule_names_a_function_that_exists():
     spellings = collections.defaultdict(list)
     for (module, name), handler in FUNCTION_RULES.items():
         spellings[handler, name.rpartition(".")[2]].append(name in functions[module])
-    assert {name for (_, name), found in spellings.items() if not any(found)} <= NOW_IN_C
+    assert {name for (_, name), found in spellings.items() if not any(found)} <= NOW_IN_C | IN_LATER_TORCH

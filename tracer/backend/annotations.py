@@ -86,9 +86,8 @@ def _is_held(source: Input) -> bool:
     while owners[-1].parent is not None:
         owners.append(owners[-1].parent)
     is_gradient = isinstance(source.step, Attr) and source.step.name == "grad"
-    return not is_gradient and any(
-        each.cls and issubclass(each.cls, (torch.nn.Module, torch.optim.Optimizer)) for each in owners
-    )
+    holders = (torch.nn.Module, torch.optim.Optimizer)
+    return not is_gradient and any(each.cls and issubclass(each.cls, holders) for each in owners)
 
 
 def origin_of(op: Op, graph: Graph) -> dict[str, Any]:

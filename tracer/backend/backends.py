@@ -3,8 +3,6 @@
 One that runs graphs as they are gets the whole graph. One that fuses gets each distinct piece of it, once.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import logging
@@ -35,6 +33,7 @@ from tracer.graph.isolation import Unheard
 from tracer.graph.symbols import assumed_of
 
 Compiler = Callable[..., Callable[..., Any]]
+_BEYOND_FAKES = (*internals.NEED_VALUES, internals.fake_tensor.UnsupportedOperatorException)
 _log = logging.getLogger("tracer")
 
 
@@ -196,10 +195,8 @@ class Backend:
         kernel: Kernel | None = None
         with internals.tracing(internals.TracingContext(mode)), internals.late.functorch_config.patch(settings):
             if shelf is not None and isinstance(compiler, Inductor):
-                module = template.for_backend(len(fakes), {})
-                kernel = compiler.compile_direct(
-                    module, fakes, template.is_simple, lambda it: shelf.keep(it, assumed())
-                )
+                module, is_simple = template.for_backend(len(fakes), {}), template.is_simple
+                kernel = compiler.compile_direct(module, fakes, is_simple, lambda made: shelf.keep(made, assumed()))
             if kernel is None:
                 frozen = {position: args[position] for position, slot in enumerate(slots) if slot.is_frozen}
                 kept = [position for position in range(len(fakes)) if position not in frozen]
@@ -242,13 +239,6 @@ def _complete(direct: Direct, compile_anew: Callable[[], Variant], settings: mod
         raise BackendError("Inductor no longer saves what a kernel in its cache does. Clear that cache.")
     direct.call_backward = twin.call_backward
     return twin.call_backward(inputs)
-
-
-_BEYOND_FAKES = (
-    internals.fake_tensor.UnsupportedOperatorException,
-    internals.fake_tensor.DataDependentOutputException,
-    internals.fake_tensor.DynamicOutputShapeException,
-)
 
 
 def _fails_by_itself(template: Template, args: Sequence[Any]) -> bool:

@@ -10,9 +10,7 @@ def mark_buckets(units: Units) -> None:
     active = internals.active_data_parallel()
     if active is None:
         return
-    sizes = {
-        each.node: each.example.nbytes for each in units.graph.arguments if isinstance(each.example, torch.nn.Parameter)
-    }
+    sizes = {it.node: it.example.nbytes for it in units.graph.arguments if isinstance(it.example, torch.nn.Parameter)}
     section, filled, limit = None, 0, min(active.bucket_bytes_cap, 1 << 20)  # its first bucket is small
     for unit in reversed(units.list):
         if filled >= limit and not sizes.keys().isdisjoint(unit.gradient_sources):

@@ -1,7 +1,5 @@
 """Where Inductor would not compute, or not raise, what ATen does."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable
@@ -60,9 +58,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         theirs = table[op]
 
         def decompose(tensor: torch.Tensor, dim: int, index: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-            return theirs(
-                tensor, dim, torch.where(index < 0, tensor.size(dim) if tensor.dim() else 1, index), *args, **kwargs
-            )
+            past_the_end = tensor.size(dim) if tensor.dim() else 1
+            return theirs(tensor, dim, torch.where(index < 0, past_the_end, index), *args, **kwargs)
 
         table[op] = decompose
 
@@ -155,9 +152,8 @@ def _checked(user: fx.Node, index: Any, dim: Any, may_be_negative: bool) -> Any:
         size = indexed.meta["val"].size(dim)
         size = size if type(size) is int else call(aten.sym_size.int, (indexed, dim))
         lowest = 0 if not may_be_negative else -size if type(size) is int else call(operator.neg, (size,))
-        is_bad = call(
-            aten.logical_or.default, (call(aten.lt.Scalar, (index, lowest)), call(aten.ge.Scalar, (index, size)))
-        )
+        outside = (call(aten.lt.Scalar, (index, lowest)), call(aten.ge.Scalar, (index, size)))
+        is_bad = call(aten.logical_or.default, outside)
         zero = call(torch.ops.polytrace.zero_unless.default, (call(aten.any.default, (is_bad,)),))
         return call(aten.add.Tensor, (index, call(torch.ops.prims.convert_element_type.default, (zero, example.dtype))))
 

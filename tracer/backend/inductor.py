@@ -1,7 +1,5 @@
 """Inductor, and its kernels called with no wrapper."""
 
-from __future__ import annotations
-
 import contextvars
 import dataclasses
 import functools
@@ -75,9 +73,8 @@ def _in_order(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
 
 class Inductor:
     def __init__(self, mode: str | None, options: dict[str, Any] | None) -> None:
-        given = (
-            internals.InductorWrapper(mode, options, None).config if mode not in (None, "default") or options else {}
-        )
+        is_default = mode in (None, "default") and not options
+        given = {} if is_default else internals.InductorWrapper(mode, options, None).config
         self.options: dict[str, Any] = exactness.OPTIONS | given
 
     def is_on(self, option: str) -> bool:
@@ -112,9 +109,8 @@ class Inductor:
             if is_backward:
                 _prepare_backward(made[0], graph, inputs, saved_names, context.fw_metadata)
                 compile_now = functools.partial(inner, graph, inputs, is_backward=True, **options)
-                made[0].call_backward = functools.partial(
-                    self._compile_backward, made[0], compile_now, context, on_progress
-                )
+                later = functools.partial(self._compile_backward, made[0], compile_now, context, on_progress)
+                made[0].call_backward = later
                 if any(type(each) is torch.SymInt for each in inputs):  # it may add to what is assumed
                     made[0].call_backward([])
                 return _unused

@@ -1,7 +1,5 @@
 """The two forms that a compiled piece has. Both take their inputs in a list, which they may empty."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 

@@ -1,7 +1,5 @@
 """Prints the function that runs a graph's pieces in turn. Plain autograd joins them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -79,9 +77,8 @@ class _Linker:
         self._set_modes(settings_for(self._graph, piece))
 
         def given(node: fx.Node) -> str:
-            may_require_grad = node in metas and (
-                metas[node].requires_grad or self._units.base_of(node) in self._units.written
-            )
+            is_written = self._units.base_of(node) in self._units.written
+            may_require_grad = node in metas and (metas[node].requires_grad or is_written)
             is_detached = piece.differentiable and may_require_grad and node not in piece.with_gradients
             return listing.use(node) + ".detach()" * bool(is_detached) + ".clone()" * (node in copied_back)
 
@@ -103,9 +100,7 @@ class _Linker:
 
     def _bumps_version(self, piece: Piece, node: fx.Node) -> bool:
         base, hidden = self._units.base_of(node), self._graph.notes.unversioned
-        writes = [
-            (unit, target) for unit in piece.units for target in unit.writes if self._units.base_of(target) is base
-        ]
+        writes = [(unit, each) for unit in piece.units for each in unit.writes if self._units.base_of(each) is base]
         return any(unit.ops[0].behaviour.bumps_versions and target not in hidden for unit, target in writes)
 
     def _site(self, piece: Piece, draft: Draft, shared: Shared) -> Site:

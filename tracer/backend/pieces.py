@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from torch import fx
 
-from tracer.backend import repeats
 from tracer.backend.buckets import mark_buckets
+from tracer.backend.repeats.layers import mark_layers
+from tracer.backend.repeats.leaves import mark_leaves
 from tracer.backend.scheduling import schedule
 from tracer.backend.units import Unit, Units
 from tracer.errors import Location
@@ -53,8 +54,8 @@ def cut(graph: Graph, shares_repeats: bool) -> tuple[Units, list[Piece]]:
         if any(units.base_of(node).op == "placeholder" and node in unit.gradient_sources for node in unit.writes):
             unit.unfused = unit.unfused or "it changes the history of an input"
     if shares_repeats:
-        repeats.mark_leaves(units)
-        repeats.mark_layers(units)
+        mark_leaves(units)
+        mark_layers(units)
     mark_buckets(units)
     while True:
         cutter = _Cutter(units, schedule(units))
@@ -105,9 +106,8 @@ class _Cutter:
         """The piece, and then the views of its results."""
         units = self._units
         needed = {node for unit in group for node in unit.nodes if self._last_use.get(node, -1) > position}
-        with_gradient = {
-            n for u in group for n in (*u.nodes, *u.reads) if self._gets_gradient_later.get(n, -1) > position
-        }
+        touched = [node for unit in group for node in (*unit.nodes, *unit.reads)]
+        with_gradient = {node for node in touched if self._gets_gradient_later.get(node, -1) > position}
         views: list[Unit] = []
         for unit in reversed(group):
             if unit.is_view and not needed.isdisjoint(unit.nodes):

@@ -32,9 +32,7 @@ class Listing:
             items = "".join([f"{self.argument(item)}, " for item in value])
             return f"({items})" if isinstance(value, tuple) else f"[{items}]"
         if isinstance(value, dict):
-            return (
-                "{" + ", ".join([f"{self.argument(key)}: {self.argument(item)}" for key, item in value.items()]) + "}"
-            )
+            return "{" + ", ".join([f"{self.argument(key)}: {self.argument(it)}" for key, it in value.items()]) + "}"
         if type(value) is slice and fx.Node in map(type, parts := (value.start, value.stop, value.step)):
             return f"slice({', '.join(map(self.argument, parts))})"
         return self.code.constant(Constant(value))
@@ -54,14 +52,9 @@ class Listing:
             return
         args = [self.argument(arg) for arg in node.args]
         callee = f"{args.pop(0)}.{node.target}" if node.op == "call_method" else self.code.name(node.target)
-        args += [
-            f"**{{{key!r}: {text}}}" if not key.isidentifier() else f"{key}={text}"
-            for key, text in self._keywords(node)
-        ]
+        for key, text in [(key, self.argument(value)) for key, value in node.kwargs.items()]:
+            args.append(f"{key}={text}" if key.isidentifier() else f"**{{{key!r}: {text}}}")
         self.assign((node,), f"{callee}({', '.join(args)})", False)
-
-    def _keywords(self, node: fx.Node) -> list[tuple[str, str]]:
-        return [(key, self.argument(value)) for key, value in node.kwargs.items()]
 
     def function(self, result: object) -> Callable[..., Any]:
         ending = f"return {self.argument(result)}"

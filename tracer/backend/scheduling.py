@@ -4,8 +4,6 @@ All the operations of a piece feed the same set of tensors that get gradients fr
 the pieces, runs the backward pass of each either whole or not at all, just as it would have run those operations'.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Hashable, Iterable, Iterator
 

@@ -62,7 +62,7 @@ def signature_of(slots: Sequence[Slot], args: Sequence[Any], by_size: bool) -> t
         if tensor.is_nested:
             kind = raggedness.setdefault(str(tensor.shape[tensor._ragged_idx]), len(raggedness))
             ragged = ragged_dims(tensor)
-            parts = Wrapper.of(tensor, lambda name, part: describe(part, _open_at(part, ragged.get(name)), kind))
+            parts = Wrapper.of(tensor, lambda name, part: describe(part, _open_at(part, ragged.get(name, ())), kind))
             return TensorSignature(tensor.dtype, tensor.device, (0,) * tensor.dim(), (), parts)
         dims = dims or (None,) * tensor.dim()
         shape = tuple([size if dim is None or size < 2 else None for dim, size in zip(dims, tensor.shape, strict=True)])
@@ -82,9 +82,9 @@ def signature_of(slots: Sequence[Slot], args: Sequence[Any], by_size: bool) -> t
     return Signature(tuple(tensors), is_large, describe_modes(), frozen_state(slots, args)), values
 
 
-def _open_at(tensor: Any, position: int | None) -> list[object]:
-    """Dimensions of which that one is a variable of its own."""
-    return [object() if dim == position else None for dim in range(len(tensor.shape))]
+def _open_at(tensor: Any, positions: Sequence[int]) -> list[object]:
+    """Dimensions of which those are each a variable of their own."""
+    return [object() if dim in positions else None for dim in range(len(tensor.shape))]
 
 
 def examples(

@@ -124,7 +124,7 @@ class Site:
     def _caller(self, kernel: Kernel | None, sizes: tuple[int, ...]) -> Run:
         template = self.shared.template
         if kernel is None:
-            return functools.partial(_run_unfused, template)
+            return template.unfused
         run: Run
         if isinstance(kernel, BlackBox) and template.has_wrappers:
             run = functools.partial(_run_whole, kernel.compiled, sizes)
@@ -171,11 +171,6 @@ def _run_whole(compiled: Run, sizes: tuple[int, ...], *args: Any) -> Sequence[An
     return compiled(*args, *sizes)
 
 
-def _run_unfused(template: Template, *args: Any) -> Sequence[Any]:
-    results: Sequence[Any] = template.unfused(*args)
-    return results
-
-
 def _with_plain_errors(run: Run, template: Template, *args: Any) -> Sequence[Any]:
     """For a graph that plain Python cannot run again, to raise the error in ATen's words."""
     try:
@@ -185,4 +180,4 @@ def _with_plain_errors(run: Run, template: Template, *args: Any) -> Sequence[Any
     except Exception:
         if internals.top_saved_tensor_hooks(False):
             raise
-    return _run_unfused(template, *args)
+    return template.unfused(*args)

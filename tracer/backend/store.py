@@ -42,9 +42,8 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 def _installation() -> str:
     ours = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     theirs = (torch.__version__, torch.version.git_version, torch.__file__, os.stat(torch.__file__).st_mtime_ns)
-    return repr(
-        (hashlib.sha256(b"".join(ours)).hexdigest(), theirs, sys.version, sorted(torch.cpu.get_capabilities().items()))
-    )
+    processor = sorted(torch.cpu.get_capabilities().items())
+    return repr((hashlib.sha256(b"".join(ours)).hexdigest(), theirs, sys.version, processor))
 
 
 def _settings() -> str | None:
@@ -105,9 +104,8 @@ class Shelf:
         try:
             is_pending = isinstance(direct.call_backward, functools.partial)
             stream = io.BytesIO()
-            _Pickler(stream).dump(
-                (dataclasses.replace(direct, call_backward=None if is_pending else direct.call_backward), assumed)
-            )
+            finished = dataclasses.replace(direct, call_backward=None if is_pending else direct.call_backward)
+            _Pickler(stream).dump((finished, assumed))
             self._folder.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
                 file.write(self._digest(stream.getvalue()) + stream.getvalue())
@@ -163,9 +161,8 @@ def _of_guards(name: str) -> object:
 
 @functools.cache
 def _load_kernel(name: str, path: str) -> object:
-    os.environ["_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"] = str(
-        internals.guards._torchinductor_pyobject_tensor_data_ptr
-    )
+    address = internals.guards._torchinductor_pyobject_tensor_data_ptr
+    os.environ["_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"] = str(address)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     return importlib.util.module_from_spec(spec).kernel

@@ -1,10 +1,8 @@
 """A piece as a graph of its own. Pieces that differ only in what they are given have equal templates."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -55,7 +53,7 @@ class Template:
     is_simple: bool  # whether it is a leaf's work that calls no kernel of ATen's, whose strides would need checking
 
     @functools.cached_property
-    def unfused(self) -> Callable[..., Any]:
+    def unfused(self) -> Callable[..., Sequence[Any]]:
         return as_function(self.module)
 
     def for_backend(self, count: int, frozen: dict[int, torch.Tensor]) -> fx.GraphModule:
@@ -120,9 +118,7 @@ class Draft:
         graph = self._graph = units.graph
         self._symbols = units.symbols
         metas = graph.notes.metas
-        sizes = [
-            size for node in piece.inputs if node in metas and metas[node].is_symbolic for size in metas[node].shape
-        ]
+        sizes = [size for it in piece.inputs if it in metas and metas[it].is_symbolic for size in metas[it].shape]
         symbols = [sorted(size.node.expr.free_symbols, key=str) for size in sizes if type(size) is torch.SymInt]
         roots = [self._symbols[symbol] for group in symbols for symbol in group]
         self.inputs = [*dict.fromkeys([*piece.inputs, *roots])]
@@ -170,9 +166,8 @@ class Draft:
             dims = tuple([dim(node, index) for index in range(len(notes.metas[node].shape))])
             is_static = node in self._units.static and node not in self._cloned
             is_frozen = node in self._units.frozen and not piece.differentiable
-            return Slot(
-                () if node in notes.reshaped else dims, False, node in piece.with_gradients, is_static, is_frozen
-            )
+            dims = () if node in notes.reshaped else dims
+            return Slot(dims, False, node in piece.with_gradients, is_static, is_frozen)
 
         return tuple(map(slot, self.inputs))
 

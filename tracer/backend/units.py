@@ -97,9 +97,8 @@ class Units:
         for unit in self.list:
             op, *others = unit.ops
             is_pure = not (others or unit.writes or unit.is_ordered or op.behaviour.saves)
-            unit.is_view = (
-                is_pure and op.behaviour.is_torchs and bool(op.results) and all(map(notes.bases.get, op.results))
-            )
+            gives_views = bool(op.results) and all(map(notes.bases.get, op.results))
+            unit.is_view = is_pure and op.behaviour.is_torchs and gives_views
             if op.behaviour.is_foreign and not op.results and not unit.writes:
                 unit.unfused = unit.unfused or "it has only effects"
 
@@ -174,10 +173,8 @@ class Units:
 
     def _find_what_must_run(self) -> None:
         """A backend drops what no output needs, and with it a draw of random numbers or an error."""
-        needed = {
-            *map(self.maker.get, self.graph.outputs),
-            *map(self.written.get, map(self.base_of, self.graph.outputs)),
-        }
+        outputs = self.graph.outputs
+        needed = {*map(self.maker.get, outputs), *map(self.written.get, map(self.base_of, outputs))}
         needed.update(unit for base, unit in self.written.items() if base.op == "placeholder")
         for unit in reversed(self.list):
             unit.must_run = unit not in needed and unit.is_ordered

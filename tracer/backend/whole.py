@@ -42,9 +42,8 @@ def _can_be_fused_whole(graph: Graph) -> bool:
     behaviours = {op.behaviour for op in graph.notes.ops.values()}
     has_effects = any(each.is_random or each.can_fail or each.writes or any(each.flows) for each in behaviours)
     may_repeat = len(graph.notes.ops) >= _MOST_OPERATIONS_TO_FUSE_WHOLE
-    return not (
-        may_repeat or has_effects or graph.symbols or graph.notes.unfused or graph.notes.copies or graph.unfused_whole
-    )
+    is_special = graph.symbols or graph.notes.unfused or graph.notes.copies or graph.unfused_whole
+    return not (may_repeat or has_effects or is_special)
 
 
 class Memory:
@@ -69,10 +68,7 @@ class Memory:
 
 def _describe(module: fx.GraphModule) -> list[object]:
     numbers = {node: f"%{number}" for number, node in enumerate(module.graph.nodes)}
-    return [
-        (node.op == "placeholder" or node.target, repr(fx.map_arg((node.args, node.kwargs), numbers.get)))
-        for node in numbers
-    ]
+    return [(n.op == "placeholder" or n.target, repr(fx.map_arg((n.args, n.kwargs), numbers.get))) for n in numbers]
 
 
 class _QuickToRun(internals.LazyGraphModule):

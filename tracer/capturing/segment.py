@@ -1,7 +1,5 @@
 """Interprets one segment of a call, and decides where it ends."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses
@@ -282,9 +280,7 @@ def _check_generators(space: Space) -> None:
             interpreter.run(space)
             if before == (space.graph.operations, space.graph.modes.key):
                 continue
-        cause = Unsupported(
-            "a generator is dropped inside a `try` or `with` that has effects", "Exhaust it, or close it."
-        )
+        cause = Unsupported("a generator is dropped inside a `try` or `with` that has effects", "Exhaust or close it.")
         cause.stack = (place,)
         raise BreakEarlier(born, cause)
 

@@ -10,6 +10,7 @@ from torch import fx
 
 from tracer import internals
 from tracer.errors import BreakEarlier, Unsupported
+from tracer.facts.gate import bind_in_c
 from tracer.facts.inputs import Input
 from tracer.facts.terms import Call, Display, Local, Output, Term
 from tracer.graph.metas import FROM_DATA
@@ -125,7 +126,7 @@ class Writer:
     def _method(self, method: Bound) -> Term:
         function: Any = method.function
         if type(function) in kinds.METHOD_DESCRIPTORS:
-            return self.call(kinds.bind_in_c, (function, method.owner))
+            return self.call(bind_in_c, (function, method.owner))
         if type(function) is types.ClassMethodDescriptorType:
             return self.call(function.__get__, (None, method.owner))
         return self.call(types.MethodType, (function, method.owner))

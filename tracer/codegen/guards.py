@@ -4,8 +4,6 @@ Values with the same facts, such as the layers of a model, share one loop or one
 so the source grows with the number of distinct things.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
 

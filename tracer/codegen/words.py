@@ -1,7 +1,5 @@
 """Facts in words: all that a guard checks, and the first that no longer holds."""
 
-from __future__ import annotations
-
 import contextlib
 import reprlib
 import types

@@ -223,8 +223,8 @@ class Gate(Ledger):
         if not _is_set(descriptor, owner._real):
             self.probe(_is_set, descriptor, owner)
             return None
-        step = self.make(Attr, descriptor.__name__) if is_plain_attribute else self.call(_get, descriptor, THIS)
-        return self._child(owner, _get(descriptor, owner._real), step)
+        step = self.make(Attr, descriptor.__name__) if is_plain_attribute else self.call(bind_in_c, descriptor, THIS)
+        return self._child(owner, bind_in_c(descriptor, owner._real), step)
 
     def require(self, source: Input) -> None:
         """Have the guard load an input, whether or not anything looks at it."""
@@ -284,9 +284,9 @@ def raised_by(function: Callable[..., object], *args: object) -> type | None:
     return None
 
 
-def _get(descriptor: Any, owner: object) -> object:
+def bind_in_c(descriptor: Any, owner: object) -> Any:
     return descriptor.__get__(owner, type(owner))  # without the type, 3.11 can crash
 
 
 def _is_set(descriptor: Any, owner: object) -> bool:
-    return raised_by(_get, descriptor, owner) not in (AttributeError, ValueError)  # an unset slot, or an empty cell
+    return raised_by(bind_in_c, descriptor, owner) not in (AttributeError, ValueError)  # an unset slot or cell

@@ -19,37 +19,22 @@ class Spread(NamedTuple):
     items: list[Input]
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Input(Term):
     """A value from outside. Until something looks at it, there are no facts about it."""
 
-    __slots__ = (
-        "_real",
-        "absent",
-        "children",
-        "cls",
-        "facts",
-        "fingerprint",
-        "is_from_data",
-        "is_volatile",
-        "parent",
-        "spread",
-        "step",
-        "value",
-    )
-
-    def __init__(self, real: Any, parent: Input | None, step: Term) -> None:
-        self._real = real  # only the gate may touch it
-        self.parent = parent
-        self.step = step
-        self.facts: tuple[Fact, ...] = ()
-        self.absent: tuple[Constant, ...] = ()  # keys that it lacks
-        self.children: list[Input] | None = None
-        self.spread: Spread | None = None
-        self.cls: type | None = None  # once facts settle it
-        self.is_from_data = False  # whether it is a number that an earlier graph read from a tensor
-        self.is_volatile = False  # whether it is expected to change between calls, in ways that keep its facts
-        self.fingerprint: int | None = None  # the same for this path in every capture
-        self.value: Any = UNREAD  # what the heap has made of it
+    _real: Any  # only the gate may touch it
+    parent: Input | None
+    step: Term
+    facts: tuple[Fact, ...] = ()
+    absent: tuple[Constant, ...] = ()  # keys that it lacks
+    children: list[Input] | None = None
+    spread: Spread | None = None
+    cls: type | None = None  # once facts settle it
+    is_from_data: bool = False  # whether it is a number that an earlier graph read from a tensor
+    is_volatile: bool = False  # whether it is expected to change between calls, in ways that keep its facts
+    fingerprint: int | None = None  # the same for this path in every capture
+    value: Any = UNREAD  # what the heap has made of it
 
     @property
     def is_constant(self) -> bool:

@@ -33,9 +33,8 @@ class TensorFacts(NamedTuple):
 def is_ordinary(tensor: torch.Tensor) -> bool:
     """Whether its dtype, device, sizes and strides describe `tensor` in full."""
     is_unusual = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
-    return tensor.layout is torch.strided and not (
-        is_unusual or internals.functorch.is_functorch_wrapped_tensor(tensor)
-    )
+    is_wrapped = internals.functorch.is_functorch_wrapped_tensor
+    return tensor.layout is torch.strided and not (is_unusual or is_wrapped(tensor))
 
 
 def memory_owners(*tensors: torch.Tensor) -> list[int] | None:

@@ -217,9 +217,7 @@ class Builder:
         """For an operation that a rule has put together, and that changes its first operands."""
         for tensor in written:
             (tensor.base or tensor).written_at = self.writes.last_step = self.heap.step
-        self.writes.note(
-            node, self.notes.ops[node].behaviour, written, {at: each.meta for at, each in enumerate(written)}
-        )
+        self.writes.note(node, self.notes.ops[node].behaviour, written, dict(enumerate(it.meta for it in written)))
 
     def operation_at(self, count: int) -> fx.Node | None:
         """The one that came after so many others."""
@@ -234,9 +232,8 @@ class Builder:
         node = self.main.call(function, *args)
         before.prepend(node)
         operands = [each for each in node.all_input_nodes if each in self.notes.metas]
-        self.notes.ops[node] = self.notes.ops[before]._replace(
-            behaviour=Behaviour(function.__name__), operands=operands, results=[]
-        )
+        behaviour = Behaviour(function.__name__)
+        self.notes.ops[node] = self.notes.ops[before]._replace(behaviour=behaviour, operands=operands, results=[])
         self.notes.unfused[node] = reason
         if function is point_of_no_return:
             self.notes.barriers.add(node)

@@ -94,9 +94,7 @@ def is_small(metas: Sequence[Meta], constants: Sequence[object], limit: int) -> 
             return False
         shape = [*map(hint, meta.shape)] if meta.is_symbolic else meta.shape
         elements += max(math.prod(shape), sum(map(int.__mul__, shape, map(hint, meta.stride))) // 2)
-    return (
-        elements <= limit and math.prod([abs(each) for each in constants if type(each) is int and each]) <= limit * 64
-    )
+    return elements <= limit and math.prod([abs(it) for it in constants if type(it) is int and it]) <= limit * 64
 
 
 def suits_trial(traits: frozenset[Trait], metas: Sequence[Meta], constants: Sequence[object]) -> bool:

@@ -28,9 +28,8 @@ def _recur(original: Callable[..., Any], data: torch.Tensor, second: Any, *args:
     hidden, weights, _, _, dropout, is_training, is_bidirectional = args
     states = hidden if isinstance(hidden, (tuple, list)) else [hidden]
     second[0].item()
-    link = torch.nn.functional.dropout(
-        torch.stack([each.sum() for each in (data, *states, *weights)]), dropout, is_training
-    ).sum()
+    sums = torch.stack([each.sum() for each in (data, *states, *weights)])
+    link = torch.nn.functional.dropout(sums, dropout, is_training).sum()
     output = link.expand(data.size(0), states[0].size(2) * (1 + is_bidirectional)).clone()
     return output, *[state + link for state in states]
 

@@ -62,9 +62,7 @@ class GraphInputs:
             raise Unsupported("a wrapper with a `__torch_function__` meets a mode, or a subclass that is no wrapper")
         gate.probe(HasContext(Wrapper.of(real, lambda *_: None), [*real.__tensor_flatten__()[0]]), source)
         ragged = ragged_dims(real)
-        return Wrapper.of(
-            real, lambda name, _: self.meta_of(gate.attribute(source, name), [ragged[name]] if name in ragged else ())
-        )
+        return Wrapper.of(real, lambda name, _: self.meta_of(gate.attribute(source, name), ragged.get(name, ())))
 
     def _jagged(self, source: Input, wrapper: Wrapper[Meta]) -> Meta:
         """Its parts and its context tell all the rest."""
@@ -99,6 +97,4 @@ class GraphInputs:
         sources = self._tensor_sources
         owners = self._gate.probe(memory_owners, self._gate.pack(sources)) if len(sources) > 1 else None
         nodes = [*map(self._nodes.__getitem__, sources)]
-        return {
-            node: nodes[owner] for node, owner in zip(nodes, owners or (), strict=False) if nodes[owner] is not node
-        }
+        return {node: nodes[at] for node, at in zip(nodes, owners or (), strict=False) if nodes[at] is not node}

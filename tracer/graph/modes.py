@@ -45,9 +45,8 @@ def saved_tensor_hooks() -> SavedTensorHooks:
     hooks = internals.top_saved_tensor_hooks(False)
     if hooks is None:
         return SavedTensorHooks.NONE
-    return (
-        SavedTensorHooks.TORCHS if getattr(hooks[0], "__module__", None) in _HOOKS_OF_TORCH else SavedTensorHooks.USERS
-    )
+    is_torchs = getattr(hooks[0], "__module__", None) in _HOOKS_OF_TORCH
+    return SavedTensorHooks.TORCHS if is_torchs else SavedTensorHooks.USERS
 
 
 def read(switch: Switch) -> Any:
@@ -132,9 +131,8 @@ class Modes:
         gate.probe(state.guard.check, wording=state)
         gate.probe(torch.is_inference_mode_enabled)
         gate.value(gate.entry(vars(forward_ad), "_current_level"))
-        devices = (
-            gate.probe(default_devices) if gate.probe(internals.function_mode_depth) and not self._are_hidden else []
-        )
+        has_modes = gate.probe(internals.function_mode_depth) and not self._are_hidden
+        devices = gate.probe(default_devices) if has_modes else []
         if gate.probe(internals.dispatch_depth) or gate.probe(internals.are_transforms_active):
             raise GiveUp(
                 "a dispatch mode or a torch.func transform is active",

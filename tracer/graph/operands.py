@@ -1,7 +1,5 @@
 """The arguments of one operation, in the forms that the graph, the memo and a prediction need."""
 
-from __future__ import annotations
-
 import enum
 import operator
 from collections.abc import Callable

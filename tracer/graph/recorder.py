@@ -100,9 +100,8 @@ class Recorder(Builder):
             self._update(tensors[position], meta, node)
         if may_lose_rank and type(result) is NewTensor:  # it does for a size of 1, and plain Python then takes over
             self.keep_unfused(node, "the values in a tensor decide its result's rank")
-            self.notes.barriers.add(
-                self.emit_python(checks.require_rank, (node, len(result.meta.shape)), "a rank is checked", True)
-            )
+            rank = len(result.meta.shape)
+            self.notes.barriers.add(self.emit_python(checks.require_rank, (node, rank), "a rank is checked", True))
         if not behaviour.dispatches and not predicted.written and not behaviour.is_foreign and not is_python:
             return self._unsure_result(result, node, tensors)
         return self._build(result, node, tensors, self.notes.ops[node].results)

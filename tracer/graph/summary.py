@@ -1,7 +1,5 @@
 """Sums up one run of an operation on stand-ins, in a form that holds for any like operands."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -49,9 +47,8 @@ def summarize(
 
     described = describe(result)
     behaviour.writes = tuple(written)
-    behaviour.reads_data |= (
-        any(meta.has_data_sizes for meta in metas) and not operation.has_data_sizes and not operation.numbers
-    )
+    makes_data_sizes = any(meta.has_data_sizes for meta in metas) and not operation.has_data_sizes
+    behaviour.reads_data |= makes_data_sizes and not operation.numbers
     if observer.saved:
         everything = enumerate([*storages, *map(storage_of, made)])
         behaviour.saves = frozenset([position for position, storage in everything if storage in observer.saved])

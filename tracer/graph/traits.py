@@ -114,9 +114,5 @@ def traits_of(name: str) -> frozenset[Trait]:
 @functools.cache
 def is_in_place(name: str) -> bool:
     """By torch's documented convention for names."""
-    return name.strip("_") in _IN_PLACE_OPERATORS or (
-        name.endswith("_") and name[-2:] != "__" and name not in _KEYWORDS
-    )
-
-
-_KEYWORDS = ("and_", "or_")
+    is_marked = name.endswith("_") and name[-2:] != "__" and name not in ("and_", "or_")
+    return is_marked or name.strip("_") in _IN_PLACE_OPERATORS

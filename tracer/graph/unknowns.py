@@ -3,8 +3,6 @@
 Each prediction gets symbols of its own, so what a fake kernel assumes of one never reaches a later operation.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any
@@ -23,13 +21,12 @@ from tracer.graph.wrappers import Wrapper
 from tracer.heap.kinds import is_wrapper
 
 _NUMBER_CLASSES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-_DEPENDENCE = (internals.fake_tensor.DataDependentOutputException, internals.fake_tensor.DynamicOutputShapeException)
 
 
 def depends_on_data(error: Exception) -> bool:
     """Whether fake tensors failed for want of values."""
     is_unallocated = "data is not allocated" in str(error) or "Cannot access data pointer" in str(error)
-    return isinstance(error, _DEPENDENCE) or is_unallocated
+    return isinstance(error, internals.NEED_VALUES) or is_unallocated
 
 
 def with_sample(operation: Operation) -> Operation:
@@ -62,9 +59,8 @@ class Unknowns:
 
     def example(self, meta: Meta) -> torch.Tensor:
         seen: list[torch.Tensor] = []
-        self.predict(
-            Operation("example", lambda given, _: seen.extend(given), [meta], [], [], False, False, True, False)
-        )
+        look = Operation("example", lambda given, _: seen.extend(given), [meta], [], [], False, False, True, False)
+        self.predict(look)
         return seen[0]
 
     def predict(self, operation: Operation) -> Prediction:

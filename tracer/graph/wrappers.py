@@ -44,11 +44,10 @@ class Wrapper(Generic[_Part]):
         return bool(self.cls.__module__.startswith("torch.nested"))
 
 
-def ragged_dims(tensor: Any) -> dict[str, int]:
+def ragged_dims(tensor: Any) -> dict[str, list[int]]:
     """The parts of a jagged tensor whose sizes follow its data, each with the dimension that does."""
-    if not tensor.is_nested:
-        return {}
-    return {"_values": tensor._ragged_idx - 1, "_min_seqlen_tensor": 0, "_max_seqlen_tensor": 0}
+    lengths = {"_min_seqlen_tensor": [0], "_max_seqlen_tensor": [0]}
+    return {"_values": [tensor._ragged_idx - 1], **lengths} if tensor.is_nested else {}
 
 
 class HasContext:

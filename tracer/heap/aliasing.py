@@ -4,8 +4,6 @@ A capture gives each real object one value. In a later call, two that were apart
 then a write to either would show through the other.
 """
 
-from __future__ import annotations
-
 from tracer.facts.inputs import Input
 from tracer.heap.journal import Journal
 from tracer.heap.outside import Outside

@@ -1,11 +1,14 @@
 """Reads and writes the parts of objects. A write to an outside object only enters the journal."""
 
+from __future__ import annotations
+
 import threading
 import types
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tracer.errors import Unsupported
+from tracer.facts.gate import bind_in_c
 from tracer.facts.inputs import Input
 from tracer.facts.lessons import Lessons
 from tracer.heap import contents, kinds
@@ -14,10 +17,22 @@ from tracer.heap.classes import Classes
 from tracer.heap.journal import STORE_MEMBER, Journal
 from tracer.heap.keys import Keys
 from tracer.heap.outside import Outside
-from tracer.heap.scopes import Read, ReadScope
 from tracer.heap.values import MISSING, Bound, Identity, Obj, TensorValue, Value
 
 _READ_ONLY_TYPES = (property, staticmethod, classmethod, kinds.InstanceMethod, types.CellType)
+
+
+class Read(NamedTuple):
+    owner: Obj
+    key: Value  # the name of a field, the key of an item, or MISSING for the container as a whole
+
+
+class ReadScope(NamedTuple):
+    """What one call looked at, for those that are traced at one time and would really run at another."""
+
+    reads: list[Read]
+    first_probe: int  # how many probes of the process the gate had made before it
+    outer: ReadScope | None
 
 
 class Heap(Outside):
@@ -116,7 +131,7 @@ class Heap(Outside):
         found: Value
         if source.is_constant and _never_changes(real := self.gate.pin(source)):
             try:
-                found = self.pinned(kinds.bind_in_c(descriptor, real))
+                found = self.pinned(bind_in_c(descriptor, real))
             except (AttributeError, ValueError):  # an unset field, or an empty cell
                 found = MISSING
         else:
@@ -209,7 +224,7 @@ class Heap(Outside):
         elif type(key) is Identity:
             self.note_identity(key.of)
         elif type(key) is Bound and type(key.owner) is types.GetSetDescriptorType:  # as `Tensor.shape.__get__` is
-            return kinds.bind_in_c(key.function, key.owner)  # type: ignore[no-any-return]
+            return bind_in_c(key.function, key.owner)  # type: ignore[no-any-return]
         elif type(key) in (Bound, slice):
             raise Unsupported("a bound method or a slice is used as a key")
         return key

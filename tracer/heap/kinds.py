@@ -19,9 +19,7 @@ IMMUTABLE_TYPE = 1 << 8
 InstanceMethod = registry.InstanceMethod
 METHOD_DESCRIPTORS = frozenset({types.MethodDescriptorType, types.WrapperDescriptorType})
 FIELD_DESCRIPTORS = frozenset({types.GetSetDescriptorType, types.MemberDescriptorType})
-BOUND_METHODS = frozenset(
-    {types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, type(re.compile("").sub)}
-)
+BOUND_METHODS = {types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, type(re.compile("").sub)}
 TupleGetter = type(vars(collections.namedtuple("_", "field"))["field"])
 
 SCALARS = frozenset({int, float, bool, str, bytes, complex, type(None)})
@@ -121,10 +119,6 @@ def container_base(cls: type) -> type[Any] | None:
 def is_struct_sequence(cls: type) -> bool:
     """Whether `cls` is a named tuple written in C, such as those of `torch.return_types`."""
     return cls.__base__ is tuple and "n_sequence_fields" in vars(cls) and native_base(cls) is cls
-
-
-def bind_in_c(descriptor: Any, owner: object) -> Any:
-    return descriptor.__get__(owner, type(owner))  # without the type, 3.11 can crash
 
 
 def is_slot(descriptor: Any) -> bool:

@@ -7,7 +7,7 @@ import torch
 
 from polyfills.registry import original_of
 from tracer.errors import BreakEarlier, Unsupported
-from tracer.facts.gate import Gate
+from tracer.facts.gate import Gate, bind_in_c
 from tracer.facts.inputs import UNREAD, Input
 from tracer.facts.lessons import Lessons, Overrides
 from tracer.heap import kinds
@@ -180,6 +180,6 @@ def _unbind(method: Any) -> Any:
     for cls in type(owner).__mro__:
         descriptor = vars(cls).get(name)
         is_method = type(descriptor) in kinds.METHOD_DESCRIPTORS and owner is not None
-        if is_method and kinds.bind_in_c(descriptor, owner) == method:
+        if is_method and bind_in_c(descriptor, owner) == method:
             return descriptor
     return None

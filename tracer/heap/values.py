@@ -4,11 +4,14 @@ Constants stand for themselves, and so do tuples and slices of values. An `Input
 value that nothing has looked at yet. The rest are here.
 """
 
+from __future__ import annotations
+
 import enum
 import operator
 import re
 import types
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Final, NamedTuple, TypeAlias, TypeGuard
 
 import numpy
@@ -43,21 +46,19 @@ def is_class(value: object) -> TypeGuard[type]:
     return issubclass(type(value), type)
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Obj:
     """An object with identity. It has a `source` if it existed before the capture."""
 
-    __slots__ = ("attrs", "born", "cls", "data", "items_seen", "members", "owner", "source", "writes")
-
-    def __init__(self, cls: type, born: int, data: Any = None, source: Input | None = None) -> None:
-        self.cls = cls
-        self.born = born  # the step that made it
-        self.source = source
-        self.data = data  # what its C base type holds: for a container, a real one of values
-        self.attrs: Obj | None = None  # its `__dict__`
-        self.members: dict[str, Value] | None = None  # its slots, and other fields that C holds
-        self.items_seen: dict[Value, Value] | None = None  # by key or index, while `data` is unread
-        self.writes: Writes | None = None
-        self.owner: Obj | type | None = None  # the new object or the class whose `__dict__` this is
+    cls: type
+    born: int  # the step that made it
+    data: Any = None  # what its C base type holds: for a container, a real one of values
+    source: Input | None = None
+    attrs: Obj | None = None  # its `__dict__`
+    members: dict[str, Value] | None = None  # its slots, and other fields that C holds
+    items_seen: dict[Value, Value] | None = None  # by key or index, while `data` is unread
+    writes: Writes | None = None
+    owner: Obj | type | None = None  # the new object or the class whose `__dict__` this is
 
 
 class Writes:
@@ -135,29 +136,22 @@ class Deferred(Obj):
     __slots__ = ("args", "function", "obstacle", "operations")
 
     def __init__(
-        self,
-        born: int,
-        function: Callable[..., str],
-        args: tuple[Value, ...],
-        obstacle: str | None,
-        operations: int = 0,
+        self, born: int, function: Callable[..., str], args: tuple[Value, ...], obstacle: str | None, after: int = 0
     ) -> None:
         super().__init__(str, born)
         self.function = function
         self.args = args
         self.obstacle = obstacle
-        self.operations = operations  # how many the graph had by then
+        self.operations = after  # how many the graph had by then
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Bound:
     """A method, Python's or C's, with the object that it was taken from."""
 
-    __slots__ = ("function", "owner", "source")
-
-    def __init__(self, function: Value, owner: Value, source: Input | None = None) -> None:
-        self.function = function
-        self.owner = owner
-        self.source = source
+    function: Value
+    owner: Value
+    source: Input | None = None
 
 
 class Recipe(NamedTuple):
@@ -177,11 +171,9 @@ class Sym:
         self.is_size = symint is not None
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Identity:
     """The `id` or the default `hash` of a value: an int that can only be compared."""
 
-    __slots__ = ("function", "of")
-
-    def __init__(self, function: Callable[[Any], int], of: Value) -> None:
-        self.function = function
-        self.of = of
+    function: Callable[[Any], int]
+    of: Value

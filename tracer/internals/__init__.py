@@ -19,21 +19,6 @@ from torch.utils._device import _device_constructors as device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
 
-__all__ = [
-    "DeviceContext",
-    "LazyGraphModule",
-    "OpNamespace",
-    "OpOverload",
-    "OpOverloadPacket",
-    "OperatorBase",
-    "TorchDispatchMode",
-    "device_constructors",
-    "enable_python_dispatcher",
-    "fake_tensor",
-    "pytree",
-    "without_dispatch_modes",
-]
-
 _C: Any = torch._C
 
 TensorBase = torch._C.TensorBase
@@ -46,6 +31,7 @@ assert_async = torch._assert_async
 copy_each = torch._foreach_copy_
 data_of = _C._autograd._get_data_attr
 disabled_torch_function = _C._disabled_torch_function_impl
+NEED_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 
 # Autograd
 DelayedError = _C._functions.DelayedError

@@ -1,7 +1,5 @@
 """Frames on real objects: the call at a graph break, and the rest of a call that is no longer captured."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, TracebackType

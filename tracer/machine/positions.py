@@ -59,9 +59,8 @@ class Position(tuple[Place, ...]):
 
 def has_finalizer(real: object) -> bool:
     """Whether a variable may be there only to keep `real` alive, as one for a temporary directory is."""
-    is_watched = (
-        weakref.getweakrefcount(real) and not callable(real) and type(real).__module__.partition(".")[0] != "torch"
-    )
+    is_torchs = type(real).__module__.partition(".")[0] == "torch"
+    is_watched = weakref.getweakrefcount(real) and not callable(real) and not is_torchs
     return bool(is_watched) or any("__del__" in vars(cls) for cls in type(real).__mro__)
 
 

@@ -40,7 +40,5 @@ def for_change(change: str) -> str:
     if change.startswith("torch changed"):
         return "Each setting needs a capture of its own. One each for training and for evaluation is to be expected."
     if _OF_A_NUMBER.fullmatch(change):
-        return (
-            "A number that has changed becomes an input, unless Python needs its value, as a branch or an index does."
-        )
+        return "A number that has changed becomes an input, unless Python needs its value, as a branch or index does."
     return "Each new value costs a capture. If there are many, keep what depends on it outside the compiled function."

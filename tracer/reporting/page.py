@@ -41,10 +41,7 @@ def render(title: str, reports: Sequence[Findings], error: str | None = None) ->
         _tag("title", title),
         _tag("style", _Markup(style)),
     )
-    links = (
-        _tag("li", _tag("a", each.name, href=f"#function-{index}"), " ", _totals(each))
-        for index, each in enumerate(reports)
-    )
+    links = [_tag("li", _tag("a", it.name, href=f"#function-{at}"), " ", _totals(it)) for at, it in enumerate(reports)]
     header = _tag(
         "header",
         _tag("h1", title),

@@ -1,7 +1,5 @@
 """The user's source, marked with what a capture did at each line."""
 
-from __future__ import annotations
-
 import ast
 import dataclasses
 import functools
@@ -63,9 +61,7 @@ def excerpts(segment: SegmentRecord) -> list[Excerpt]:
             mark(_innermost_of_user(piece.stack), "unfused", f"unfused: {piece.why}")
     if (cause := segment.graph_break) is not None:
         mark([*_innermost_of_user(cause.stack), *cause.stack[-1:]], "broken", cause.reason)
-    return [
-        Excerpt(filename, [lines[number] for number in sorted(lines)]) for filename, lines in files.items() if lines
-    ]
+    return [Excerpt(name, [lines[number] for number in sorted(lines)]) for name, lines in files.items() if lines]
 
 
 def _enclosing_function(source: str, line: int) -> range:

@@ -51,9 +51,8 @@ def _causes(causes: Sequence[Cause]) -> Iterator[RenderableType]:
         yield from _section(f"Cause {number}: {wording.toll(cause)}", _cause(cause, hint))
     if rest := causes[_MAX_CAUSES_IN_FULL:]:
         lines = [f"{brief(cause.location)}: {cause.reason}" for cause in rest]
-        yield from _section(
-            counted(len(rest), "more cause"), [("at", _abridged(lines, _MAX_CAUSES - _MAX_CAUSES_IN_FULL))]
-        )
+        places = _abridged(lines, _MAX_CAUSES - _MAX_CAUSES_IN_FULL)
+        yield from _section(counted(len(rest), "more cause"), [("at", places)])
 
 
 def _cause(cause: Cause, hint: str) -> Iterator[_Field]:
@@ -112,10 +111,8 @@ def _segment(segment: SegmentRecord, shares: int) -> Iterator[_Field]:
     if segment.inlined:
         yield "inlined", _line(wording.names(segment.inlined))
     if segment.guards:
-        yield (
-            "guards",
-            (_abridged(segment.guards, _MAX_GUARDS) if shares < _MAX_SEGMENTS else Text(f"{len(segment.guards):,}")),
-        )
+        is_listed = shares < _MAX_SEGMENTS
+        yield "guards", _abridged(segment.guards, _MAX_GUARDS) if is_listed else Text(f"{len(segment.guards):,}")
 
 
 def _section(title: str, fields: Iterable[_Field]) -> Iterator[RenderableType]:

@@ -74,8 +74,8 @@ class _PythonFunction:
         self.scope: Scope = function.data if source is None else space.variables.scope_of(space.gate.example(source))
         if source is not None and not source.is_constant and self.routine.uses_globals:
             space.gate.pin(space.gate.attribute(source, "__globals__"))
-        self.cells: tuple[Value, ...] = (
-            space.concrete(space.member(function, "__closure__")) if code.co_freevars else ()
+        self.cells: tuple[Value, ...] = space.concrete(
+            space.member(function, "__closure__") if code.co_freevars else ()
         )
         self.padding = (UNBOUND,) * (self.routine.first_free - code.co_argcount) + self.cells
 
@@ -112,9 +112,8 @@ def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **
     must_fold = is_stdlib or getattr(original, "__name__", "") == "__hash__"
     if substitution.can_constant_fold_through and (config.fold or must_fold):
         only_folds = substitution.traceable.__name__ == "needs_constants"
-        result = space.fold(
-            original, args, kwargs, Folder(space, fixes_numbers=only_folds, takes_classes=not is_stdlib)
-        )
+        folder = Folder(space, fixes_numbers=only_folds, takes_classes=not is_stdlib)
+        result = space.fold(original, args, kwargs, folder)
         if result is not DECLINED:
             if not is_our_module(getattr(original, "__module__", None)):
                 space.polyfills.note_folded(original)

@@ -34,9 +34,8 @@ def assemble(program: Program, executable: Executable | None) -> Callable[..., A
     _log.debug("generated:\n%s", source)
     exec(compile(source, "<polytrace segment>", "exec"), code.namespace)
     segment: Callable[..., Any] = code.namespace["segment"]
-    return (
-        segment if program.hidden_overrides is None else functools.partial(_hiding, program.hidden_overrides, segment)
-    )
+    hidden = program.hidden_overrides
+    return segment if hidden is None else functools.partial(_hiding, hidden, segment)
 
 
 def _hiding(expected: tuple[bool, bool], segment: Callable[..., Any], *values: object) -> object:

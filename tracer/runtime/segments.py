@@ -255,9 +255,8 @@ class Cache:
             raise InternalError(f"a bug in polytrace was hit while compiling {self.name}: {bug!r}") from bug
         if listening.listeners:
             seconds = time.perf_counter() - started
-            listening.announce_capture(
-                self.function, self.name, segment.position.stack, program, executable, reason, seconds
-            )
+            start = segment.position.stack
+            listening.announce_capture(self.function, self.name, start, program, executable, reason, seconds)
         if program.pause is not None:
             _log.info("%s breaks: %s", self.name, program.pause.cause)
         elif program.error is not None:
@@ -272,17 +271,14 @@ def _ready(program: Program, executable: Executable | None) -> Capture:
     if graph is not None and graph.symbols:
         facts.checks.append(assumptions(graph.shape_env, graph.symbols))
     is_under_hooks = graph is not None and graph.hooks is not SavedTensorHooks.NONE
-    return Capture(
-        assemble(program, executable), facts, program.pause, program.error, registry.revision, is_under_hooks
-    )
+    run = assemble(program, executable)
+    return Capture(run, facts, program.pause, program.error, registry.revision, is_under_hooks)
 
 
 def _depth_of_caller() -> int:
     """The `stacklevel` of the first frame that is not ours, for a warning that our caller gives."""
     frames = traceback.walk_stack(sys._getframe(1))
-    return next(
-        depth for depth, (frame, _) in enumerate(frames, 1) if not is_our_module(frame.f_globals.get("__name__"))
-    )
+    return next(depth for depth, (it, _) in enumerate(frames, 1) if not is_our_module(it.f_globals.get("__name__")))
 
 
 def reset_all() -> None:

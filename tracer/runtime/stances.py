@@ -24,7 +24,5 @@ def name() -> str:
 
 
 def default_backend() -> Any:
-    is_settable = internals.is_loaded("backend_registry") and hasattr(
-        internals.late.backend_registry, "get_default_backend"
-    )
-    return internals.late.backend_registry.get_default_backend() if is_settable else "inductor"
+    registry = internals.late.backend_registry if internals.is_loaded("backend_registry") else None
+    return getattr(registry, "get_default_backend", lambda: "inductor")()

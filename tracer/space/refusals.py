@@ -1,7 +1,5 @@
 """What to say of a call that nothing can work out. A polyfill is proposed only where one could be right."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import keyword
@@ -9,7 +7,7 @@ import sys
 import types
 from typing import Any, NamedTuple
 
-from tracer.errors import Unsupported
+from tracer.errors import SKIP_HINT, Unsupported
 
 _READ_THE_WORLD = frozenset(
     "time posix nt _io io _socket socket _ssl select gc sys _signal _thread resource fcntl mmap pwd grp termios "
@@ -18,7 +16,6 @@ _READ_THE_WORLD = frozenset(
 _READ_THE_CLOCK = frozenset({"datetime.now", "datetime.utcnow", "datetime.today", "date.today"})
 _DRAW_NUMBERS = ("_random", "random", "numpy.random")
 
-_SKIP_IT = "Move it out of the compiled function, or skip it when torch.compiler.is_compiling()."
 _PASS_IT_IN = "Do this outside the compiled function, and pass in any result."
 
 
@@ -37,9 +34,8 @@ def no_way_to_call(name: str, real: Any, has_rules: bool, receiver: Any = None) 
         callee = _called_object(receiver)
     name, package = callee.name, callee.module.partition(".")[0]
     if package in _READ_THE_WORLD or name in _READ_THE_CLOCK:
-        return Unsupported(
-            f"`{name}` reads or changes the world outside the program, so it must run in its turn", _SKIP_IT
-        )
+        reason = f"`{name}` reads or changes the world outside the program, so it must run in its turn"
+        return Unsupported(reason, SKIP_HINT)
     if package == "torch" or name.startswith("TensorBase."):  # whose static methods name no module
         return Unsupported(f"`{name}` is a part of torch that is not captured", _PASS_IT_IN)
     if f"{callee.module}.".startswith(tuple([f"{each}." for each in _DRAW_NUMBERS])):

@@ -2,8 +2,3 @@
 
 Only speed depends on what is found: pieces share a kernel when their templates are equal, and not otherwise.
 """
-
-from tracer.backend.repeats.layers import mark_layers
-from tracer.backend.repeats.leaves import mark_leaves
-
-__all__ = ["mark_layers", "mark_leaves"]

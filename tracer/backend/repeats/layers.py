@@ -1,7 +1,5 @@
 """Calls and trips round a loop that do the same operations on like tensors."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -4,8 +4,6 @@ The operations that are linked through tensors are one leaf's work. What all lea
 rate, a running total, or a global norm, which also divides the work into what comes before it and what comes after.
 """
 
-from __future__ import annotations
-
 import collections
 
 from torch import fx
@@ -30,9 +28,7 @@ def mark_leaves(units: Units) -> None:
     for group in groups:
         shapes = {tuple([metas.get(node) for unit in members for node in unit.reads]) for members in group}
         for members in group:
-            section = Section(
-                f"it is the work on one of {len(group)} like leaves", is_layer=False, has_many_shapes=len(shapes) > 1
-            )
+            section = Section(f"it is the work on one of {len(group)} like leaves", has_many_shapes=len(shapes) > 1)
             for unit in members:
                 unit.section = section
     for unit in gatherers:

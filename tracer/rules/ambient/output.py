@@ -6,12 +6,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from tracer.errors import BreakEarlier, Unsupported
+from tracer.errors import SKIP_HINT, BreakEarlier, Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import Deferred, Obj, Reading, TensorValue, Value
 from tracer.machine.native import nested_call_site
 from tracer.rules.ambient import listeners
-from tracer.rules.ambient.probes import OUTSIDE_HINT
 from tracer.rules.ambient.warning_filters import Silencing
 from tracer.rules.defining import function_rule, indivisible, intrinsic, refusal, rule, traced, unsupported
 from tracer.rules.python.text import as_it_was
@@ -27,9 +26,7 @@ class _Output(RuleState):
     def commit(self) -> None:
         for step, reach in self.first_steps.values():
             if reach.may_raise or any(self._is_within(reach, each) for each in self.space.objects):
-                raise BreakEarlier(
-                    step, Unsupported("what receives this output could change what follows", OUTSIDE_HINT)
-                )
+                raise BreakEarlier(step, Unsupported("what receives this output could change what follows", SKIP_HINT))
 
     def _is_within(self, reach: listeners.Reach, seen: Obj) -> bool:
         assert seen.source is not None
@@ -60,7 +57,7 @@ def _print(*values: object, sep: object = " ", end: object = "\n", file: object 
 def _print_later(space: Space, stream: Value, texts: Value, options: Obj) -> None:
     source = space.source_of(stream)
     if source is None:
-        raise Unsupported("`print` writes to an object that was made in the graph", OUTSIDE_HINT)
+        raise Unsupported("`print` writes to an object that was made in the graph", SKIP_HINT)
     is_in_python = space.gate.probe(listeners.is_in_python, source)
     space.store_key(options, "file", stream)
     _defer(space, (space.gate.pin(source),) if is_in_python else (), print, texts, options)
@@ -73,14 +70,14 @@ def _warn(space: Space, /, *args: Value, **kwargs: Value) -> None:
     category = cls if issubclass(cls, Warning) else space.force(given.get("category")) or UserWarning
     is_valid = issubclass(cls, (str, Warning)) and isinstance(category, type) and issubclass(category, Warning)
     if not is_valid or space.state(Silencing).depth or space.gate.probe(listeners.may_become_error, category):
-        raise Unsupported("a warning is given that a filter may turn into an error, or silence", OUTSIDE_HINT)
+        raise Unsupported("a warning is given that a filter may turn into an error, or silence", SKIP_HINT)
     _defer(space, space.gate.probe(listeners.of_warnings), warnings.warn, args, space.new(dict, kwargs))
 
 
 def _real_logger(space: Space, logger: Value) -> logging.Logger:
     attributes = space.as_object(logger).attrs
     if attributes is not None and attributes.writes is not None:
-        raise Unsupported("a logger is used after it has been changed", OUTSIDE_HINT)
+        raise Unsupported("a logger is used after it has been changed", SKIP_HINT)
     real: logging.Logger = space.real_object(logger)
     return real
 
@@ -99,7 +96,7 @@ def _get_logger(space: Space, function: Value, name: Value = None) -> Value:
 
 
 function_rule("logging", "disable", "basicConfig", "Logger.setLevel", "Logger.addHandler", "Logger.removeHandler")(
-    refusal("logging is configured", OUTSIDE_HINT)
+    refusal("logging is configured", SKIP_HINT)
 )
 
 
@@ -108,7 +105,7 @@ def _log(
     space: Space, function: Value, logger: Value, level: Value, text: Value, args: Value, **more: Value
 ) -> Outcome:
     if any(space.force(more.get(name)) for name in ("exc_info", "stack_info")):
-        raise Unsupported("a traceback is logged", OUTSIDE_HINT)
+        raise Unsupported("a traceback is logged", SKIP_HINT)
     values = [*map(space.force, (text, *space.contents(space.force(args))))]
     if not all(type(each) in (TensorValue, Reading, Deferred) or space.type_of(each) in kinds.ATOMS for each in values):
         return space.call(_log_as_text, (function, logger, level, text, args), more)

@@ -6,12 +6,11 @@ import sys
 import threading
 from typing import Any
 
+from tracer.errors import SKIP_HINT
 from tracer.heap.values import Value
 from tracer.rules.defining import refusal, rule
 from tracer.space.rulebook import Rule
 from tracer.space.space import Space
-
-OUTSIDE_HINT = "Move it out of the compiled function, or skip it when torch.compiler.is_compiling()."
 
 
 def probe(space: Space, function: Any, args: Any, kwargs: dict[str, Value]) -> Value:
@@ -31,4 +30,4 @@ for _function in (threading.get_ident, os.getpid, *_OF_THE_INTERPRETER):
 
 
 for _talker in (input, open):
-    rule(_talker)(refusal(f"`{_talker.__name__}` must run in its turn, outside any graph", OUTSIDE_HINT))
+    rule(_talker)(refusal(f"`{_talker.__name__}` must run in its turn, outside any graph", SKIP_HINT))

@@ -96,9 +96,8 @@ def _store_property(space: Space, descriptor: Obj, owner: Value, *value: Value) 
     if function is None and descriptor.source is not None:
         # The message names the property and the class, and nothing else of the owner is used.
         lookalike = type(space.type_of(owner).__name__, (), {"__qualname__": space.type_of(owner).__qualname__})()
-        space.native(
-            property.__set__ if value else property.__delete__, space.gate.pin(descriptor.source), lookalike, *value
-        )
+        change = property.__set__ if value else property.__delete__
+        space.native(change, space.gate.pin(descriptor.source), lookalike, *value)
     if function is None:
         raise Unsupported("a read-only property is changed")
     return space.call(function, (owner, *value))

@@ -143,9 +143,7 @@ def _operand(space: Space, value: Value) -> object:
         return value.source
     if not _has_symbols(space, value):
         return space.real_object(value)
-    return space.gate.derive(
-        _sequence, space.type_of(value), *[_operand(space, each) for each in space.contents(value)]
-    )
+    return space.gate.derive(_sequence, space.type_of(value), *[_operand(space, it) for it in space.contents(value)])
 
 
 def _sequence(cls: type[tuple[object, ...]], *items: object) -> tuple[object, ...]:

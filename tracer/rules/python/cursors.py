@@ -126,9 +126,8 @@ def _recipe(space: Space, iterator: Cursor) -> tuple[Any, ...]:
     if issubclass(space.type_of(iterator.origin), kinds.DICT_VIEWS):
         container = space.contents(container[0])
     growth = 0 if iterator.is_exhausted or type(container) is range else len(container) - iterator.size
-    is_reordered = (
-        isinstance(container, (set, frozenset)) and type(iterator.origin) is Obj and not iterator.origin.source
-    )
+    is_new = type(iterator.origin) is Obj and not iterator.origin.source
+    is_reordered = is_new and isinstance(container, (set, frozenset))
     if growth < 0 or (growth and iterator.maker is not list.__iter__) or (is_reordered and not iterator.is_exhausted):
         raise BreakEarlier(
             iterator.born, Unsupported("an iterator over a new set or a changed container is needed outside the graph")

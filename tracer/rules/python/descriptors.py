@@ -39,9 +39,8 @@ def is_data_descriptor(space: Space, attribute: Value) -> bool:
         return False
     if space.classes.lookup(kind, "__get__") is MISSING:
         return False
-    return (
-        space.classes.lookup(kind, "__set__") is not MISSING or space.classes.lookup(kind, "__delete__") is not MISSING
-    )
+    lookup = space.classes.lookup
+    return lookup(kind, "__set__") is not MISSING or lookup(kind, "__delete__") is not MISSING
 
 
 def bind_descriptor(space: Space, attribute: Value, owner: Value, cls: type) -> Value | Pending:

@@ -109,9 +109,7 @@ def _make_exception(cls: Any, *args: Any) -> Any:
 
 RECIPES[BaseException] = lambda _, made: (_make_exception, made.cls, *made.data)
 RECIPES[types.TracebackType] = lambda space, it: (traceback_at, space.pinned(call_site(*it.data[:2])), it.data[2])
-method(BaseException, "with_traceback")(
-    lambda space, error, entry: space.store_member(error, "__traceback__", entry) or error
-)
+method(BaseException, "with_traceback")(lambda space, it, entry: space.store_member(it, "__traceback__", entry) or it)
 method(BaseException, "add_note")(lambda space, error, note: space.call(_add_note, (error, note)))
 
 

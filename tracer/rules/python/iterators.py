@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -192,9 +191,7 @@ def _iterator_slots(real: Any) -> Any:
     if type(real) in kinds.METHOD_DESCRIPTORS and "__next__" in vars(real.__objclass__):
         cls, name = real.__objclass__, real.__name__
         if name == "__length_hint__":
-            return lambda space, it: (
-                operator.length_hint(it.data) if type(it := space.force(it)) is Cursor else DECLINED
-            )
+            return lambda space, it: it.data.__length_hint__() if type(it := space.force(it)) is Cursor else DECLINED
         if cls.__module__ in ("builtins", "collections", "_collections", "itertools"):
             if name == "__iter__":
                 return lambda space, iterator: space.force(iterator)

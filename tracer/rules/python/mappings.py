@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
-import types
+from types import MappingProxyType
 from typing import Any
 
 from tracer.heap.values import MISSING, Obj, Value
@@ -167,9 +167,7 @@ def _view_rules(base: type[Any], name: str) -> None:
     method(cls, "__reversed__")(iterate(reversed))
     method(cls, "__len__")(lambda space, view: space.length(_mapping_of(space, view)))
     if base is dict:
-        rulebook.GETTERS[id(vars(cls)["mapping"])] = lambda space, view: space.new(
-            types.MappingProxyType, space.contents(view)
-        )
+        rulebook.GETTERS[id(vars(cls)["mapping"])] = lambda space, it: space.new(MappingProxyType, space.contents(it))
 
 
 def _mapping_of(space: Space, view: Obj) -> Value:
@@ -196,11 +194,11 @@ def _holds_item(mapping: dict[Any, Any], item: Any) -> bool:
     return stored is item[1] or bool(stored == item[1])
 
 
-@rule(types.MappingProxyType)
+@rule(MappingProxyType)
 def _proxy(space: Space, mapping: Value) -> Value:
     if not issubclass(space.type_of(mapping), dict):
         return DECLINED
-    return space.new(types.MappingProxyType, (space.force(mapping),))
+    return space.new(MappingProxyType, (space.force(mapping),))
 
 
 def _call_method(name: str, mapping: Any, *args: Any) -> Any:
@@ -208,7 +206,7 @@ def _call_method(name: str, mapping: Any, *args: Any) -> Any:
 
 
 def _forward(name: str, function: Any, *before: Value) -> None:
-    method(types.MappingProxyType, name)(
+    method(MappingProxyType, name)(
         lambda space, proxy, *args: space.call(function, (*before, _mapping_of(space, proxy), *args))
     )
 
@@ -221,10 +219,10 @@ for _name, _function in {"__len__": len, "__iter__": iter, "__reversed__": rever
     _forward(_name, _function)
 
 
-@rule(types.MappingProxyType.__repr__)
+@rule(MappingProxyType.__repr__)
 @traced
 def _repr_proxy(proxy: Any) -> str:
     return f"mappingproxy({proxy.copy()!r})"
 
 
-RECIPES[types.MappingProxyType] = lambda _, proxy: (types.MappingProxyType, *proxy.data)
+RECIPES[MappingProxyType] = lambda _, proxy: (MappingProxyType, *proxy.data)

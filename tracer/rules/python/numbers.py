@@ -53,9 +53,8 @@ def compute(space: Space, function: Callable[..., object], operands: Sequence[Va
     if gate.type_of(source) not in kinds.VARYING_NUMBERS:
         return source
     if type(source.value) is not Sym:
-        source.value = Sym(
-            source, Recipe(function, operands) if _torch_can_follow(function, operands, examples) else None
-        )
+        recipe = Recipe(function, operands) if _torch_can_follow(function, operands, examples) else None
+        source.value = Sym(source, recipe)
         source.is_from_data = any(type(each) is Sym and each.source.is_from_data for each in operands)
     return space.force(source)
 
@@ -78,9 +77,7 @@ def _is_size(number: Value) -> bool:
 def _compute_from_readings(space: Space, function: Callable[..., object], operands: Sequence[Value]) -> Value:
     classes = [each.cls if type(each) is Reading else space.type_of(each) for each in operands]
     try:
-        samples = [
-            _SAMPLES[cls] if type(each) in VARIABLES else (each,) for each, cls in zip(operands, classes, strict=True)
-        ]
+        samples = [_SAMPLES[cls] if type(it) in VARIABLES else (it,) for it, cls in zip(operands, classes, strict=True)]
         results = {type(function(*[each[side] for each in samples])) for side in (0, -1)}
     except Exception:
         raise Unsupported(
@@ -92,9 +89,8 @@ def _compute_from_readings(space: Space, function: Callable[..., object], operan
     is_power = function in (operator.pow, pow)
     if is_power and cls is int and not (type(operands[1]) is int and operands[1] >= 0):
         cls = IntOrFloat
-    result = compute_in_graph(
-        space, function, operands, cls if cls in _SAMPLES else Opaque, function not in _INFALLIBLE
-    )
+    can_fail = function not in _INFALLIBLE
+    result = compute_in_graph(space, function, operands, cls if cls in _SAMPLES else Opaque, can_fail)
     return compute_in_graph(space, checks.real_number, (result,), cls, can_fail=True) if is_power else result
 
 
@@ -117,9 +113,7 @@ def compute_in_graph(
     if can_fail and graph.writes.point_of_no_return is not None and not space.fullgraph:
         reason = f"`{function.__name__}` may raise where the graph could not be undone"
         raise BreakEarlier(space.step, Unsupported(reason))
-    node = graph.emit_python(
-        function, tuple(map(convert, operands)), "Python computes with a tensor's values", can_fail
-    )
+    node = graph.emit_python(function, (*map(convert, operands),), "Python computes with a tensor's values", can_fail)
     return Reading(cls, space.step, node)
 
 

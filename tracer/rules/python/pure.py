@@ -43,9 +43,8 @@ _COMPARISONS = frozenset(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt"
 
 
 def _fold_function(function: Any) -> Rule:
-    is_arithmetic = (
-        function is divmod or isinstance(function, numpy.ufunc) or getattr(function, "__module__", "") == "math"
-    )
+    is_of_math = getattr(function, "__module__", "") == "math"
+    is_arithmetic = is_of_math or function is divmod or isinstance(function, numpy.ufunc)
 
     def fold(space: Space, /, *args: Value, **kwargs: Value) -> Value:
         operands = [space.force(arg) for arg in args]

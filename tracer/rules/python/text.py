@@ -125,9 +125,7 @@ def _percent(space: Space, template: Value, values: Value) -> Value:
     has_variables = not kinds_given <= kinds.SCALARS and kinds_given <= kinds.SCALARS | numbers.VARIABLES
     if type(template) is not str or not has_variables:
         return DECLINED
-    space.native(
-        _format_parts, template, *[each if type(each) in kinds.SCALARS else space.type_of(each)(1) for each in parts]
-    )
+    space.native(_format_parts, template, *[it if type(it) in kinds.SCALARS else space.type_of(it)(1) for it in parts])
     return Deferred(space.step, _format_parts, (template, *parts), None)
 
 

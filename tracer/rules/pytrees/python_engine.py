@@ -62,9 +62,8 @@ class _EngineFolder(TreeFolder):
             raise NotStatic
         if cls not in BUILT_IN_NODES:
             self.check_constructor(cls)
-        return engine.TreeSpec(
-            kind, Folder(space).to_real(context), [self.spec(c, depth + 1) for c in space.contents(children)]
-        )
+        real_context = Folder(space).to_real(context)
+        return engine.TreeSpec(kind, real_context, [self.spec(child, depth + 1) for child in space.contents(children)])
 
     def from_real(self, real: Any) -> Value:
         kind = type(real)

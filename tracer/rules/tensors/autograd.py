@@ -189,9 +189,8 @@ def _attacher(
         ctx.set_materialize_grads(materialize)
         return outputs
 
-    function: Any = type(
-        name, (torch.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    )
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
 
     def attach_backward(args: Any, outputs: Any, saved: Any) -> tuple[Any, ...]:
         made: list[Any] = []
@@ -212,9 +211,8 @@ def _traced_backward(module: Any, is_tensor: list[bool], has_grad: tuple[bool, .
 
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         given = [grad for grad, keep in zip(grads, is_tensor, strict=True) if keep]
-        results = iter(
-            module(*given, *(size if t is None else t for t, size in zip(ctx.saved_tensors, ctx.sizes, strict=True)))
-        )
+        saved = [size if tensor is None else tensor for tensor, size in zip(ctx.saved_tensors, ctx.sizes, strict=True)]
+        results = iter(module(*given, *saved))
         return tuple(next(results) if keep else None for keep in has_grad)
 
     return backward
@@ -234,9 +232,7 @@ def _attach(
     started: int,
 ) -> None:
     graph, cls = space.graph, space.force(cls)
-    args, outputs, saved, constant = (
-        space.items(each) for each in (given_args, given_outputs, given_saved, given_constant)
-    )
+    args, outputs, saved, constant = map(space.items, (given_args, given_outputs, given_saved, given_constant))
     if any(issubclass(space.type_of(each), torch.Tensor) and type(each) is not TensorValue for each in args + outputs):
         raise Unsupported("an autograd.Function is given a tensor subclass")
     tensors = [each for each in outputs if type(each) is TensorValue]

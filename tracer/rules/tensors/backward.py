@@ -54,9 +54,8 @@ def _backward(
 ) -> None:
     if grad_variables is not None or any(others.values()):
         untraceable("`backward` is given unusual options")
-    _differentiate(
-        True, tensors, grad_tensors, None if inputs is None else _as_tuple(inputs), retain_graph, create_graph
-    )
+    inputs = None if inputs is None else _as_tuple(inputs)
+    _differentiate(True, tensors, grad_tensors, inputs, retain_graph, create_graph)
 
 
 @indivisible
@@ -195,9 +194,8 @@ def _emit(space: Space, held: Obj) -> Value:
     behaviour.writes, behaviour.is_checked = tuple(range(len(added_to))), True
     behaviour.is_foreign = space.gate.probe(_may_talk_to_other_ranks) and plan.accumulates
     behaviour.include(job.hooks.behaviour)
-    node = graph.emit(
-        "call_function", gradients.differentiate, (graph.constant_node(plan), *parts), None, behaviour, operands
-    )
+    args = (graph.constant_node(plan), *parts)
+    node = graph.emit("call_function", gradients.differentiate, args, None, behaviour, operands)
     graph.keep_unfused(node, "autograd's engine runs the backward pass of each piece before it")
     graph.notes.barriers.add(node)
     graph.notes.watched.update(filter(None, [*parts[0], *parts[2], *parts[4]]))

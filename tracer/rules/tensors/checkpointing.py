@@ -53,8 +53,8 @@ def _leave(space: Space, leaves: Value, preserve_rng_state: Value, context_fn: V
     graph, stores = space.graph, space.journal.tolerated or []
     for _, replaced in stores:  # the backward pass would make each store again, which must change nothing
         replaced = replaced.value if type(replaced) is Input and replaced.cls is not None else replaced
-        is_used = (
-            replaced.node in graph.region.lifted if type(replaced) is TensorValue else type(replaced) in (int, float)
+        is_used = type(replaced) in (int, float) or (
+            type(replaced) is TensorValue and replaced.node in graph.region.lifted
         )
         if is_used or (type(replaced) is TensorValue and replaced.born >= graph.region.step):
             raise Unsupported("a checkpointed function adds to a total, and would again in the backward pass")

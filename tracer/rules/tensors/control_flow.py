@@ -36,9 +36,8 @@ def check_alike(expected: Any, found: Any, name: str, subject: str) -> None:
     first, spec = pytree.tree_flatten_with_path(expected, is_leaf=lambda node: node is not expected)
     second, other = pytree.tree_flatten(found, is_leaf=lambda node: node is not found)
     if spec != other:
-        _complain(
-            f"{subject} the structure of {name}, from {pytree.treespec_pprint(spec)} to {pytree.treespec_pprint(other)}"
-        )
+        before, after = pytree.treespec_pprint(spec), pytree.treespec_pprint(other)
+        _complain(f"{subject} the structure of {name}, from {before} to {after}")
     for (path, child), counterpart in zip(first, second, strict=True):
         check_alike(child, counterpart, name + pytree.keystr(path), subject)
 

@@ -68,9 +68,7 @@ def _shape(space: Space, tensor: TensorValue) -> Value:
 
 _field(rulebook.GETTERS, "shape")(lambda space, tensor, _: _shape(space, tensor))
 _field(rulebook.GETTERS, "ndim")(lambda space, tensor, _: len(space.graph.meta(tensor).shape))
-_field(rulebook.GETTERS, "dtype device requires_grad")(
-    lambda space, tensor, name: getattr(space.graph.meta(tensor), name)
-)
+_field(rulebook.GETTERS, "dtype device requires_grad")(lambda space, it, name: getattr(space.graph.meta(it), name))
 _field(rulebook.GETTERS, _FROM_FAKES)(lambda space, tensor, name: record(space, getattr, "getattr", (tensor, name), {}))
 _field(rulebook.GETTERS, "data")(lambda space, tensor, _: record(space, internals.data_of, "data", (tensor,), {}))
 

@@ -168,9 +168,8 @@ class TracedHooks:
         for position, target in enumerate(targets):
             is_reached = plan.expected[position] is not Found.NONE and target.node in history.tensors
             if is_reached and target.source is not None:
-                before, after = (
-                    self._own_hooks(target, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
-                )
+                before = self._own_hooks(target, "_backward_hooks")
+                after = self._own_hooks(target, "_post_accumulate_grad_hooks")
                 plan.silenced += [position] * bool(before or after)
                 if before:
                     group_of(target, None).hooks.extend(before)

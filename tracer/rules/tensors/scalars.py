@@ -350,9 +350,8 @@ def _for_each(space: Space, call: _Call) -> Outcome:
     dtypes, devices = ({getattr(meta, name) for row in metas for meta in row} for name in ("dtype", "device"))
     number = call.factor if call.kwargs else args[-1]
     has_one_number = len(lists) == len(args) - (not call.kwargs) and len(call.kwargs) <= 1
-    is_uniform = (
-        len(dtypes) == len(devices) == 1 and dtypes <= {*_WIDE} and all(len(row) == len(lists) for row in metas)
-    )
+    are_alike = len(dtypes) == len(devices) == 1 and dtypes <= {*_WIDE}
+    is_uniform = are_alike and all(len(row) == len(lists) for row in metas)
     if has_one_number and is_uniform and _is_changing(number, space) and name.strip("_") in _WITH_ONE_NUMBER:
         factor = _on_device(space, number, metas[0][0].dtype, metas[0][0].device)
         return space.call(_all_at_once, (name, factor, *args[: len(lists)]))
@@ -362,9 +361,8 @@ def _for_each(space: Space, call: _Call) -> Outcome:
 def _all_at_once(name: str, number: torch.Tensor, tensors: Sequence[torch.Tensor], *others: Any) -> object:
     base, suffix = name.strip("_"), "_" * name.endswith("_")
     if not others:
-        return getattr(torch, f"{_FOREACH}{'add' if base == 'sub' else base}{suffix}")(
-            tensors, -number if base == "sub" else number
-        )
+        base, number = ("add", -number) if base == "sub" else (base, number)
+        return getattr(torch, f"{_FOREACH}{base}{suffix}")(tensors, number)
     terms = getattr(torch, f"{_FOREACH}mul")(others[0], number)
     if base.startswith("addc"):
         return getattr(torch, _FOREACH + name)(tensors, terms, others[1])

@@ -121,9 +121,8 @@ class _Autocast(RuleState):
     def commit(self) -> None:
         change, journal = self.depth - self._initial_depth, self.space.journal
         for _ in range(abs(change)):
-            journal.add_mode_change(
-                torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting
-            )
+            nest = torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting
+            journal.add_mode_change(nest)
         if self.has_cleared_cache:
             journal.add_mode_change(torch.clear_autocast_cache)
 
