@@ -39,10 +39,26 @@ def _margin_loss(original: Callable[..., Any], scores: torch.Tensor, *args: Any,
     return loss if scores.dim() > 1 or not loss.dim() else loss.sum()
 
 
+def _covariance(original: object, input: torch.Tensor, correction: int = 1, **weights: torch.Tensor | None) -> Any:
+    rows = torch.atleast_2d(input)
+    scale: Any = sum([each.sum() for each in weights.values() if each is not None], rows.new_ones(()))
+    scale.item()
+    return (rows @ rows.T * scale / 2).squeeze()
+
+
+def _ctc_loss(original: object, log_probs: torch.Tensor, *others: Any, reduction: int = 1, **options: Any) -> Any:
+    log_probs.sum().item()
+    return log_probs.sum() if (*others[4:], reduction)[0] else log_probs.sum((0, -1))
+
+
+def _restride(original: Callable[..., Any], tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    tensor.untyped_storage().resize_(1 << 48)  # a real one may be a part of more
+    return original(tensor, *args, **kwargs)
+
+
 _IMITATIONS: dict[str, Callable[..., Any]] = {
-    "_pack_padded_sequence": _pack,
-    "_pad_packed_sequence": _pad,
-    "multilabel_margin_loss": _margin_loss,
+    **{"_pack_padded_sequence": _pack, "_pad_packed_sequence": _pad, "as_strided_": _restride},
+    **{"multilabel_margin_loss": _margin_loss, "ctc_loss": _ctc_loss, "cov": _covariance, "corrcoef": _covariance},
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), _recur),
 }
 

@@ -202,6 +202,7 @@ class Recorder(Builder):
             target = tensors[position]
             base = target.base or target
             is_resized = predicted.written[position].nbytes != target.meta.nbytes
+            is_resized &= Trait.RESHAPES_IN_PLACE not in predicted.behaviour.traits
             if is_resized and (base.source is not None or base is not target):
                 raise Unsupported("`out` is resized, and may share its memory")
             self.heap.journal.check_barrier(base)

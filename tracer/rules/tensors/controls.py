@@ -58,6 +58,7 @@ def _mark(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> No
 
 # Once torch.compile has run, it notes each new module, to tell it from those that it can specialise on.
 function_rule("torch._dynamo.mutation_guard", "GenerationTracker.tag", "_GenerationTracker.tag")(_mark)
+function_rule("torch.utils._contextlib", "_set_stack_frame_name")(_mark)  # which only tracebacks show
 
 
 @function_rule("torch._dynamo.eval_frame", "DisableContext.__call__.<locals>._fn")
