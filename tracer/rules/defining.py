@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tracer.errors import Unsupported
+from tracer.errors import DEFAULT_HINT, Unsupported
 from tracer.heap.values import Value
 from tracer.space import rulebook
 from tracer.space.rulebook import Outcome, Rule, offer
@@ -80,7 +80,7 @@ def traced_instead(helper: Callable[..., object]) -> Rule:
     return lambda space, _, /, *args, **kwargs: space.call(helper, args, kwargs)
 
 
-def refusal(reason: str, hint: str) -> Rule:
+def refusal(reason: str, hint: str = DEFAULT_HINT) -> Rule:
     def refuse(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
         raise Unsupported(reason, hint)
 

@@ -50,6 +50,8 @@ def _fold_function(function: Any) -> Rule:
         operands = [space.force(arg) for arg in args]
         if is_arithmetic and not kwargs and numbers.are_variable_numbers(operands):
             return numbers.compute(space, function, operands)
+        if function is range:  # whose length, if it comes from a tensor, decides a loop
+            operands = [*map(space.concrete, operands)]
         if function is torch.finfo and not args:
             space.graph.modes.expect_same_state()  # it reads the default dtype
         return _fold_quietly(space, function, [_unwrapped(space, each) for each in operands], kwargs)

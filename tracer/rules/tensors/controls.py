@@ -81,6 +81,7 @@ def _is_for_sharding(function: Any) -> bool:
     return str(function.__module__).startswith("torch.distributed.fsdp")
 
 
+function_rule("torch.utils._python_dispatch", "TorchDispatchMode.__enter__")(refusal("a dispatch mode is entered"))
 function_rule("torch._dynamo.decorators", "disable")(
     refusal("`torch.compiler.disable` is called", "Mark the function beforehand.")
 )

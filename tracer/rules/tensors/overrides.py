@@ -206,7 +206,9 @@ def _recast(space: Space, tensor: Value, cls: Value) -> Value:
 
 @rule(TensorBase._make_subclass)
 def _make_subclass(space: Space, cls: Value, data: Value, require_grad: Value = False) -> Value:
-    return DECLINED if space.concrete(require_grad) else _recast(space, record(space, None, "detach", (data,), {}), cls)
+    if space.concrete(require_grad):
+        raise Unsupported("a new parameter is made", "Make it outside the compiled function.")
+    return _recast(space, record(space, None, "detach", (data,), {}), cls)
 
 
 rule(TensorBase.__new__)(lambda space, cls, data: _recast(space, data, cls))
