@@ -6,12 +6,10 @@ import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
-from typing import TypeVar
 from unittest import mock
 
 import torch
 
-_Item = TypeVar("_Item")
 _PATIENCE = {"fork": 300.0, "spawn": 1200.0}  # seconds for one item
 
 
@@ -44,9 +42,9 @@ def _serve(generate: Callable[[], Iterator[object]], parent: Connection) -> None
 
 
 @contextlib.contextmanager
-def _child(
-    method: str, generate: Callable[[], Iterator[_Item]], environment: Mapping[str, str]
-) -> Iterator[Callable[[], _Item]]:
+def _child[Item](
+    method: str, generate: Callable[[], Iterator[Item]], environment: Mapping[str, str]
+) -> Iterator[Callable[[], Item]]:
     context = multiprocessing.get_context(method)
     ours, theirs = context.Pipe()
     child = context.Process(target=_serve, args=(generate, theirs))
@@ -54,13 +52,13 @@ def _child(
         child.start()
     theirs.close()
 
-    def advance() -> _Item:
+    def advance() -> Item:
         try:
             ours.send(True)
             if not ours.poll(_PATIENCE[method]):
                 raise ChildFailure("timeout", f"no answer in {_PATIENCE[method]:.0f} s")
-            item: _Item = ours.recv()
-        except (EOFError, ConnectionError):
+            item: Item = ours.recv()
+        except EOFError, ConnectionError:
             raise ChildFailure("crashed", "the process died") from None
         if isinstance(item, ChildFailure):
             raise item
@@ -79,13 +77,13 @@ def _child(
         ours.close()
 
 
-def forked(items: Iterator[_Item]) -> contextlib.AbstractContextManager[Callable[[], _Item]]:
+def forked[Item](items: Iterator[Item]) -> contextlib.AbstractContextManager[Callable[[], Item]]:
     """Give a function that advances `items`, an unstarted generator, in a copy of this process."""
     return _child("fork", functools.partial(iter, items), {})
 
 
-def spawned(
-    generate: Callable[[], Iterator[_Item]], environment: Mapping[str, str]
-) -> contextlib.AbstractContextManager[Callable[[], _Item]]:
+def spawned[Item](
+    generate: Callable[[], Iterator[Item]], environment: Mapping[str, str]
+) -> contextlib.AbstractContextManager[Callable[[], Item]]:
     """The same in a new interpreter, which imports only what it takes to unpickle `generate`."""
     return _child("spawn", generate, environment)

@@ -10,11 +10,9 @@ from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import BuiltinFunctionType, MethodType
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, cast
 
 from polyfills.naming import name_of
-
-_Traceable = TypeVar("_Traceable", bound=Callable[..., Any])
 
 # What pybind11 wraps its methods in. CPython gives the type no importable name.
 InstanceMethod = next(cls for cls in object.__subclasses__() if cls.__name__ == "instancemethod")
@@ -78,13 +76,13 @@ def untraceable(reason: str) -> NoReturn:
     raise NotImplementedError(reason)
 
 
-def substitute_in_graph(
+def substitute_in_graph[Traceable: Callable[..., Any]](
     original: object,
     *,
     can_constant_fold_through: bool = False,
     skip_signature_check: bool = False,
     replace: bool = False,
-) -> Callable[[_Traceable], _Traceable]:
+) -> Callable[[Traceable], Traceable]:
     """Make a decorator that registers a Python stand-in for a function, method, property or type.
 
     Calling the decorated name calls `original`, so only traced code runs the stand-in.
@@ -98,7 +96,7 @@ def substitute_in_graph(
     """
     target = _underlying_callable(original)
 
-    def register(traceable: _Traceable) -> _Traceable:
+    def register(traceable: Traceable) -> Traceable:
         if not callable(traceable):
             raise TypeError(f"a polyfill must be callable, got {traceable!r}")
         if not skip_signature_check:
@@ -107,7 +105,7 @@ def substitute_in_graph(
         location = f"{caller.f_code.co_filename}:{caller.f_lineno}"
         entry = Substitution(target, traceable, can_constant_fold_through, location)
         _add(entry, replace=replace, built_in=_is_built_in(caller.f_globals.get("__name__", "")))
-        return cast(_Traceable, _caller_of_original(entry))
+        return cast(Traceable, _caller_of_original(entry))
 
     return register
 
@@ -207,7 +205,7 @@ def _caller_of_original(entry: Substitution) -> Callable[..., Any]:
 def _check_signature(original: Callable[..., Any], traceable: Callable[..., Any]) -> None:
     try:
         expected, actual = inspect.signature(original), inspect.signature(traceable)
-    except (TypeError, ValueError):  # much C code publishes no signature
+    except TypeError, ValueError:  # much C code publishes no signature
         return
     if _takes_anything(expected) or _takes_anything(actual):
         return

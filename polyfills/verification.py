@@ -105,7 +105,7 @@ def _duplicates(argument: object, memos: list[dict[int, Any]]) -> list[Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return [copy.deepcopy(argument, memo) for memo in memos]
-    except (TypeError, RuntimeError, copy.Error):
+    except TypeError, RuntimeError, copy.Error:
         for memo, size in zip(memos, sizes, strict=True):
             while len(memo) > size:  # forget the half-made copies
                 memo.popitem()
@@ -259,7 +259,7 @@ def _state(value: Any) -> list[Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             recipe = value.__reduce_ex__(4)
-    except (TypeError, RuntimeError):
+    except TypeError, RuntimeError:
         return [_ADDRESS.sub("0x", repr(value))]
     if isinstance(recipe, str):
         return [recipe]

@@ -92,8 +92,8 @@ def test_only_the_gate_holds_real_objects():
     assert packages_with(r"\._real\b") == {"facts"}
 
 
-def test_only_lowering_knows_the_version_of_python():
-    assert packages_with("version_info") == {"lowering"}
+def test_nothing_branches_on_the_version_of_python():
+    assert packages_with("version_info") == set()
 
 
 def test_private_names_of_torch_are_in_one_package_or_are_the_keys_of_rules():

@@ -7,9 +7,7 @@ import types
 from pathlib import Path
 
 import pytest
-import torch
 
-from polyfills.dynamo.support import SUPPORTED_VERSIONS
 from tests.tracer.isolation import run_isolated
 
 ROOT = Path(__file__).parents[1]
@@ -26,10 +24,7 @@ def run_page(page, directory):
     os.chdir(directory)  # for examples that write files
     text = page.read_text()
     sys.modules["example"] = module = types.ModuleType("example")
-    has_bridge = torch.__version__.startswith(SUPPORTED_VERSIONS)
     for block in BLOCK.finditer(text):
-        if "install_into_dynamo()" in block[1] and not has_bridge:
-            continue
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors show the page's lines
         exec(compile(padding + block[1], page, "exec"), vars(module))
 

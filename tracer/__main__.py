@@ -1,7 +1,5 @@
 """`python -m tracer explain script.py [args]`."""
 
-from __future__ import annotations
-
 import argparse
 import runpy
 import sys

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 import torch
 from torch import fx, nn
@@ -31,8 +31,6 @@ from tracer.runtime.rollback import MISS, PLAIN, Undone
 from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
-_Callable = TypeVar("_Callable", bound=Callable[..., Any])
-
 
 class Settings(TypedDict, total=False):
     backend: str | Compiler | None
@@ -48,9 +46,11 @@ class Settings(TypedDict, total=False):
 
 
 @overload
-def compile(model: _Callable, **settings: Unpack[Settings]) -> _Callable: ...
+def compile[Model: Callable[..., Any]](model: Model, **settings: Unpack[Settings]) -> Model: ...
 @overload
-def compile(model: None = None, **settings: Unpack[Settings]) -> Callable[[_Callable], _Callable]: ...
+def compile[Model: Callable[..., Any]](
+    model: None = None, **settings: Unpack[Settings]
+) -> Callable[[Model], Model]: ...
 def compile(
     model: Callable[..., Any] | None = None,
     *,

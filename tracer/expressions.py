@@ -1,9 +1,7 @@
 """What surrounds a captured graph, as plain data for other frontends."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from tracer.facts import terms
 from tracer.facts.inputs import Input, Pack
@@ -51,7 +49,7 @@ class Once(NamedTuple):
     definition: Expression
 
 
-Expression: TypeAlias = Argument | Constant | Attribute | Item | Call | Build | Output | Once
+type Expression = Argument | Constant | Attribute | Item | Call | Build | Output | Once
 
 
 class Evaluator:

@@ -3,13 +3,11 @@
 import dataclasses
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from benchmarks.measuring import Function
-
-_Builder = TypeVar("_Builder", bound=Callable[[int], "Case"])
 
 
 class Kind(enum.Enum):
@@ -48,7 +46,7 @@ class Program:
     def fullgraph(self) -> bool:
         return self.kind is not Kind.BREAK
 
-    def resized(self, size: int) -> "Program":
+    def resized(self, size: int) -> Program:
         return dataclasses.replace(self, size=size)
 
     def build(self) -> Case:
@@ -60,10 +58,10 @@ class Program:
 PROGRAMS: dict[str, Program] = {}
 
 
-def program(family: str, kind: Kind, *sizes: int) -> Callable[[_Builder], _Builder]:
+def program[Builder: Callable[[int], "Case"]](family: str, kind: Kind, *sizes: int) -> Callable[[Builder], Builder]:
     """List `builder(size)` as the program "family/size", for each size."""
 
-    def register(builder: _Builder) -> _Builder:
+    def register(builder: Builder) -> Builder:
         for size in sizes:
             entry = Program(family, size, kind, builder)
             PROGRAMS[entry.name] = entry

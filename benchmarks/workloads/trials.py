@@ -38,7 +38,7 @@ class Contender(NamedTuple):
     is_primed: bool = False
     """Whether imports are paid for before the clock starts."""
 
-    def using(self, **settings: Any) -> "Contender":
+    def using(self, **settings: Any) -> Contender:
         return self._replace(compile=functools.partial(self.compile, **settings))
 
 

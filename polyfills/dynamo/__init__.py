@@ -13,7 +13,7 @@ from polyfills.dynamo.support import UnsupportedTorchError, require_supported_to
 __all__ = ["Installation", "UnsupportedTorchError", "install_into_dynamo"]
 
 _lock = threading.Lock()
-_installations: set["Installation"] = set()
+_installations: set[Installation] = set()
 _bridge = contextlib.ExitStack()
 
 

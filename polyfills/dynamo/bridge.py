@@ -5,7 +5,6 @@ import functools
 import inspect
 import operator
 import os
-from collections import deque
 from collections.abc import Callable, Hashable
 from types import MethodType
 from typing import Any
@@ -22,7 +21,6 @@ from torch._dynamo.variables import (
     UserMethodVariable,
 )
 from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
-from torch.utils._cxx_pytree import LeafSpec
 
 from polyfills import registry, stdlib
 from polyfills.dynamo import dict_order, key_paths, messages, primitives, repairs, reprs, specs, structure, tables
@@ -109,12 +107,9 @@ def _add_variables(edits: Edits) -> None:
     for trace_numpy in (False, True):
         by_type = VariableBuilder._type_dispatch_impl(trace_numpy)
         edits.set_item(by_type, PyTreeSpec, specs.wrap_input)
-        edits.set_item(by_type, deque, repairs.wrap_deque)
         edits.set_item(by_type, operator.methodcaller, repairs.wrap_method_caller)
         edits.set_item(by_type, repairs.Partial, repairs.wrap_partial)
     edits.set_item(VariableBuilder._id_dispatch(), id(repairs.Partial), repairs.wrap_partial_class)
-    if torch.__version__.startswith("2.14"):
-        edits.set_item(VariableBuilder._id_dispatch(), id(LeafSpec), repairs.refuse_leaf_spec)
     for member in vars(PyTreeSpec).values():
         if type(member) is registry.InstanceMethod and registry.lookup(member):
             edits.set_item(VariableBuilder._id_dispatch(), id(member), tables.wrap_unbound_method)

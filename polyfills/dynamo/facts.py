@@ -3,21 +3,19 @@
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.source import GlobalStateSource
 from torch._guards import Guard, Source, TracingContext
 
-_Answer = TypeVar("_Answer")
-
 _answers: weakref.WeakKeyDictionary[TracingContext, dict[object, Any]] = weakref.WeakKeyDictionary()
 
 
-def observe(output: OutputGraph, probe: Callable[..., _Answer], *args: object) -> _Answer:
+def observe[Answer](output: OutputGraph, probe: Callable[..., Answer], *args: object) -> Answer:
     """Return `probe(*args)`, and run the compiled code only while it gives that very object."""
-    answers: dict[object, _Answer] = _answers.setdefault(output.tracing_context, {})
+    answers: dict[object, Answer] = _answers.setdefault(output.tracing_context, {})
     key = (probe, args)
     if key not in answers:
         answers[key] = answer = probe(*args)

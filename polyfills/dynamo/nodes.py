@@ -41,8 +41,8 @@ class VariableReader:
 
 
 def storage_of(container: Variable, expected: type) -> Any:
-    """The variable with a container's items. Before torch 2.16, a subclass keeps it apart."""
-    storage = vars(container.realize()).get("_base_vt") or container.realize()
+    """The variable with a container's items."""
+    storage = container.realize()
     if not isinstance(storage, expected):
         raise NotStatic
     return storage
@@ -87,6 +87,6 @@ def true_class(tx: Translator, believed: type, source: Source | None) -> type:
         return believed
     try:
         actual: type = tx.output.resolve_source_value(source)
-    except (NameError, KeyError, NotImplementedError):
+    except NameError, KeyError, NotImplementedError:
         return believed  # only guards can follow the sources that Dynamo makes for values of its own
     return actual

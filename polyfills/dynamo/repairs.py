@@ -2,12 +2,11 @@
 
 import functools
 import operator
-from collections import deque
-from typing import Any, cast
+from typing import Any
 
 import optree.functools
 from torch._dynamo.codegen import PyCodegen
-from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.source import AttrSource
 from torch._dynamo.utils import unpack_iterable
 from torch._dynamo.variables import UserDefinedClassVariable, UserDefinedObjectVariable
@@ -19,18 +18,6 @@ from polyfills.dynamo.values import Keywords, Translator, Variable, emit_call, p
 from polyfills.skeletons import Hole
 
 Partial = optree.functools.partial
-
-
-def wrap_deque(builder: VariableBuilder, value: deque[Any]) -> Variable:
-    """Before torch 2.16, an input loses its `maxlen`."""
-    variable: Any = builder.wrap_listlike(value)
-    install_guard(AttrSource(builder.source, "maxlen").make_guard(GuardBuilder.CONSTANT_MATCH))
-    variable.maxlen = wrap(builder.tx, value.maxlen)
-    return cast(Variable, variable)
-
-
-def refuse_leaf_spec(builder: VariableBuilder, cls: type) -> Variable:
-    refuse("torch 2.14 skips the `__instancecheck__` of LeafSpec; call `spec.is_leaf()` instead")
 
 
 class MethodCallerVariable(UserDefinedObjectVariable):

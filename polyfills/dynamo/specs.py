@@ -79,7 +79,6 @@ class SpecVariable(Variable):
 
     tp_str_impl = tp_repr_impl
     mp_length_impl = sq_length_impl
-    hash_impl = tp_hash_impl  # its name before torch 2.16
 
 
 def wrap_new(tx: Translator, spec: PyTreeSpec) -> SpecVariable:

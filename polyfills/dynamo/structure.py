@@ -7,7 +7,6 @@ import contextlib
 import functools
 import inspect
 import traceback
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, NoneType
 from typing import Any
@@ -15,11 +14,10 @@ from typing import Any
 import torch
 from torch._dynamo.exc import raise_observed_exception
 from torch._dynamo.utils import unpack_iterable
-from torch._dynamo.variables import ConstDictVariable
 
 from polyfills import optree_c
 from polyfills.dynamo import dict_order
-from polyfills.dynamo.nodes import VariableReader, classes_of, drawn_from, storage_of, stored_entries
+from polyfills.dynamo.nodes import VariableReader, classes_of, drawn_from, stored_entries
 from polyfills.dynamo.primitives import Lowering, check_disguise, kind_of
 from polyfills.dynamo.specs import SpecVariable, from_state
 from polyfills.dynamo.values import (
@@ -37,7 +35,6 @@ from polyfills.dynamo.values import (
 from polyfills.optree_c import containers, conversions, flattening, inspecting, layout, matching, rebuilding
 from polyfills.skeletons import Hole, NotStatic, copy_node
 
-_FORGETS_STORED_ORDER = torch.__version__.startswith(("2.14", "2.15"))
 _OPAQUE_KINDS = (layout.LEAF, layout.CUSTOM)
 
 
@@ -111,7 +108,6 @@ class _Flattening(_Run):
     def _open_built_in(self, hole: Hole, kind: int, sort_keys: bool) -> tuple[Any, Sequence[Any], Any, Any]:
         node = hole.value
         try:
-            _check_stored_order(self.tx, node)
             copy = copy_node(VariableReader(self.tx), node, type_of(node))
             children, keys, metadata, original_keys = natively(containers.open_built_in, copy, kind, sort_keys)
         except NotStatic:
@@ -158,17 +154,7 @@ def _decided(answer: object) -> bool:
     return True if truth else False  # noqa: SIM210
 
 
-def _check_stored_order(tx: Translator, node: Variable) -> None:
-    if not _FORGETS_STORED_ORDER or type_of(node) is not OrderedDict:
-        return
-    if source := storage_of(node, ConstDictVariable).source:
-        real = tx.output.resolve_source_value(source)
-        if list(real) != list(dict.keys(real)):
-            refuse("this torch cannot see an OrderedDict as optree does after move_to_end")
-
-
 def _stored_keys(tx: Translator, mapping: Variable) -> Variable:
-    _check_stored_order(tx, mapping)
     return wrap(tx, [Hole(key) for key, _ in stored_entries(tx, mapping)])
 
 

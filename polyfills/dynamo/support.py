@@ -2,7 +2,7 @@
 
 import pkgutil
 
-SUPPORTED_VERSIONS = ("2.14", "2.15", "2.16")
+SUPPORTED_VERSION = "2.16"
 
 # What the bridge edits or overrides. Were one renamed, an override would be ignored in silence.
 _REQUIRED_NAMES = (
@@ -34,9 +34,9 @@ class UnsupportedTorchError(RuntimeError):
 def require_supported_torch() -> None:
     import torch
 
-    if ".".join(torch.__version__.split(".")[:2]) not in SUPPORTED_VERSIONS:
+    if ".".join(torch.__version__.split(".")[:2]) != SUPPORTED_VERSION:
         raise UnsupportedTorchError(
-            f"install_into_dynamo() supports torch {', '.join(SUPPORTED_VERSIONS)}, "
+            f"install_into_dynamo() supports torch {SUPPORTED_VERSION}, "
             f"but this is torch {torch.__version__}. Nothing was changed."
         )
     for name in _REQUIRED_NAMES:

@@ -1,11 +1,9 @@
 """Tells namedtuples and structseqs from other tuples, and names their fields."""
 
-from types import MemberDescriptorType
 from typing import Any
 
 from optree import _C
 
-from polyfills.optree_c.layout import SINCE_0_20
 from polyfills.registry import substitute_in_graph
 
 UNNAMED_FIELD = "unnamed field"
@@ -75,9 +73,6 @@ def structseq_fields(obj: object, /) -> tuple[str, ...]:
     size = cls.n_sequence_fields
     if cls.n_unnamed_fields == 0:
         return tuple(cls.__match_args__)
-    if not SINCE_0_20:  # it hands the unnamed slots the names of the hidden fields that follow
-        members = vars(cls).items()
-        return tuple([name for name, each in members if type(each) is MemberDescriptorType][:size])
     fields = [UNNAMED_FIELD] * size
     numbered = cls(range(size))  # each named field of this instance reads as its own position
     for name in cls.__match_args__:

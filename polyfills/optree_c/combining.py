@@ -8,7 +8,7 @@ from collections.abc import Callable
 from optree import PyTreeSpec
 
 from polyfills.optree_c.comparing import are_compatible_namespaces
-from polyfills.optree_c.containers import has_exactly, key_mismatch, sorted_keys
+from polyfills.optree_c.containers import has_exactly, key_mismatch
 from polyfills.optree_c.conversions import check_callback, differ
 from polyfills.optree_c.inspecting import MAX_SPEC_DEPTH
 from polyfills.optree_c.layout import (
@@ -16,13 +16,11 @@ from polyfills.optree_c.layout import (
     CUSTOM,
     CUSTOM_TYPE,
     DICT_KINDS,
-    ENTRIES,
     KIND,
     LEAF,
     METADATA,
     NAMEDTUPLE,
     NUM_LEAVES,
-    SINCE_0_20,
     STRUCTSEQUENCE,
     Node,
     State,
@@ -33,10 +31,9 @@ from polyfills.optree_c.layout import (
     one_level_of,
     recounted,
     subtree_at,
-    without,
 )
 from polyfills.optree_c.node_types import check_namespace_change, type_name_of
-from polyfills.registry import substitute_in_graph, untraceable
+from polyfills.registry import substitute_in_graph
 
 Transform = Callable[[PyTreeSpec], PyTreeSpec]
 
@@ -80,7 +77,7 @@ def broadcast_to_common_suffix(self: PyTreeSpec, other: PyTreeSpec, /) -> PyTree
                 counterparts = _in_key_order(keys_of(left), keys_of(right), counterparts)
             else:
                 _check_same_node(left, right)
-            backwards.append(left if SINCE_0_20 else without(left, ENTRIES))
+            backwards.append(left)
             for pair in zip(child_positions(lefts, left_at), counterparts, strict=True):
                 pending.append((*pair, depth + 1))
     return build_spec((recounted(backwards[::-1]), none_is_leaf, namespace))
@@ -127,8 +124,6 @@ def _read_pair(left: PyTreeSpec, right: PyTreeSpec) -> tuple[tuple[Node, ...], t
 def _in_key_order(keys: list[object], other_keys: list[object], positions: list[int]) -> list[int]:
     position_of = dict(zip(other_keys, positions, strict=True))
     if not has_exactly(position_of, keys):
-        if not SINCE_0_20 and sorted_keys(other_keys) != other_keys:
-            untraceable("optree 0.19 reorders the keys inside a PyTreeSpec as it reports an error")
         raise ValueError(f"{key_mismatch(keys, position_of)}.")
     return [position_of[key] for key in keys]
 

@@ -18,7 +18,6 @@ from polyfills.optree_c.layout import (
     METADATA,
     NUM_LEAVES,
     NUM_NODES,
-    SINCE_0_20,
     Node,
     build_spec,
     child_positions,
@@ -133,10 +132,9 @@ def _is_prefix(prefix: PyTreeSpec, full: PyTreeSpec, strict: bool) -> bool:
     ):
         return False
     goes_deeper = False
-    # For each node to come: where its counterpart is, and whether a dict above was reordered.
-    pending = [(len(others) - 1, False)]
+    pending = [len(others) - 1]  # for each node to come, where its counterpart is
     for node in nodes[::-1]:
-        position, reordered = pending.pop()
+        position = pending.pop()
         other = others[position]
         kind = node[KIND]
         if kind == LEAF:
@@ -152,11 +150,7 @@ def _is_prefix(prefix: PyTreeSpec, full: PyTreeSpec, strict: bool) -> bool:
             position_of = dict(zip(other_keys, positions, strict=True))
             if not has_exactly(position_of, keys):
                 return False
-            if keys != other_keys:
-                if reordered and not SINCE_0_20:
-                    untraceable("optree 0.19 misreads nested dicts whose keys are in another order")
-                reordered = True
-                positions = [position_of[key] for key in keys]
+            positions = [position_of[key] for key in keys]
         elif (
             kind != other[KIND]
             or not _same_registration(node, namespace, other, other_namespace)
@@ -165,8 +159,7 @@ def _is_prefix(prefix: PyTreeSpec, full: PyTreeSpec, strict: bool) -> bool:
             return False
         if node[NUM_NODES] > other[NUM_NODES]:
             return False
-        for position in positions:
-            pending.append((position, reordered))
+        pending += positions
     return goes_deeper or not strict
 
 

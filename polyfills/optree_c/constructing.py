@@ -9,14 +9,12 @@ from polyfills.optree_c.containers import checked_entries, open_built_in, open_c
 from polyfills.optree_c.conversions import as_bool, as_iterator, check_namespace
 from polyfills.optree_c.layout import (
     CUSTOM,
-    DEFAULTDICT,
-    DICT,
     LEAF,
     LEAF_NODE,
     NONE,
     NONE_NODE,
     NUM_LEAVES,
-    SINCE_0_20,
+    SORTED_KINDS,
     Node,
     State,
     build_spec,
@@ -50,7 +48,7 @@ def make_from_collection(collection: Any, /, none_is_leaf: bool = False, namespa
         if kind == LEAF:  # level 1 is this frame, which the original does not have
             warnings.warn("PyTreeSpec::MakeFromCollection() is called on a leaf.", stacklevel=3)
         root = LEAF_NODE if kind == LEAF else NONE_NODE
-        return build_spec(((root,), none_is_leaf, "" if SINCE_0_20 else namespace))
+        return build_spec(((root,), none_is_leaf, ""))
 
     cls: Any = None
     entries = original_keys = None
@@ -99,6 +97,6 @@ def _shared_namespace(states: list[State], none_is_leaf: bool) -> str:
 
 
 def _depends_on_namespace(kind: int, namespace: str) -> bool:
-    if SINCE_0_20 and kind in (DICT, DEFAULTDICT):
+    if kind in SORTED_KINDS:
         return _C.is_dict_insertion_ordered(namespace, False)
     return kind == CUSTOM

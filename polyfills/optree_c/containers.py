@@ -10,11 +10,12 @@ from polyfills.optree_c.layout import (
     DEFAULTDICT,
     DEQUE,
     DICT,
+    FROZENDICT,
     LIST,
     NAMEDTUPLE,
     NONE,
     ORDEREDDICT,
-    SINCE_0_20,
+    SORTED_KINDS,
     STRUCTSEQUENCE,
     TUPLE,
     Node,
@@ -27,10 +28,10 @@ def open_built_in(obj: Any, kind: int, sort_keys: bool) -> tuple[Any, Sequence[A
     """Return `(container, keys, metadata, original_keys)`; the children are `container[key]`."""
     if kind in (LIST, TUPLE):
         return obj, range(len(obj)), None, None
-    if kind in (DICT, DEFAULTDICT):
+    if kind in SORTED_KINDS:
         original_keys = list(obj)
         keys = sorted_keys(original_keys) if sort_keys else list(original_keys)
-        return obj, keys, keys if kind == DICT else (obj.default_factory, keys), original_keys
+        return obj, keys, (obj.default_factory, keys) if kind == DEFAULTDICT else keys, original_keys
     if kind == ORDEREDDICT:
         keys = stored_keys(obj)
         return obj, keys, keys, None
@@ -39,7 +40,7 @@ def open_built_in(obj: Any, kind: int, sort_keys: bool) -> tuple[Any, Sequence[A
     if kind == DEQUE:
         return list(obj), range(len(obj)), obj.maxlen, None
     items = as_tuple(obj)
-    if SINCE_0_20 and kind == NAMEDTUPLE and len(items) != len(type(obj)._fields):
+    if kind == NAMEDTUPLE and len(items) != len(type(obj)._fields):
         untraceable("a namedtuple has more or fewer items than fields")  # no state can say so
     return items, range(len(items)), type(obj), None
 
@@ -88,6 +89,8 @@ def assemble(node: Node, children: list[Any], namespace: str) -> Any:
         return OrderedDict(zip(metadata, children, strict=True))
     if kind == DEFAULTDICT:
         return defaultdict(metadata[0], _in_original_order(original_keys, metadata[1], children))
+    if kind == FROZENDICT:
+        return frozendict(_in_original_order(original_keys, metadata, children))
     if kind == DEQUE:
         return deque(children, maxlen=metadata)
     if kind == STRUCTSEQUENCE:
@@ -101,22 +104,19 @@ def _in_original_order(original_keys: Any, keys: list[Any], values: list[Any]) -
     return mapping
 
 
-def stored_keys(mapping: dict[Any, Any]) -> list[Any]:
+def stored_keys(mapping: Any) -> list[Any]:
     """The keys as C sees them: it reads an OrderedDict as a dict, and so misses `move_to_end`."""
-    return list(dict.keys(mapping))
+    return list(mapping if type(mapping) is frozendict else dict.keys(mapping))
 
 
 def sorted_keys(keys: Any) -> list[Any]:
     """Sort keys by value; failing that, by type name and then value; failing that, not at all."""
-    attempt = list(keys)
     for sort_key in (None, _type_name_then_value):
         try:
-            attempt.sort(key=sort_key)
-            break
+            return sorted(keys, key=sort_key)
         except TypeError:
-            if SINCE_0_20:  # earlier versions keep what the failed sort had moved
-                attempt = list(keys)
-    return attempt
+            pass
+    return list(keys)
 
 
 def _type_name_then_value(key: object) -> tuple[str, object]:

@@ -1,7 +1,6 @@
 """The properties and methods that read one spec."""
 
 import copyreg
-import sys
 from typing import Any, SupportsIndex
 
 from optree import (
@@ -25,7 +24,6 @@ from polyfills.optree_c.layout import (
     LEAF,
     NAMEDTUPLE,
     NUM_LEAVES,
-    SINCE_0_20,
     STRUCTSEQUENCE,
     Node,
     build_spec,
@@ -39,8 +37,8 @@ from polyfills.optree_c.layout import (
 from polyfills.optree_c.node_types import registration_of, type_of
 from polyfills.registry import substitute_in_graph
 
-# `compose` can make a spec deeper than any tree that flattens. Before 0.20, nothing objected.
-MAX_SPEC_DEPTH = _C.MAX_RECURSION_DEPTH if SINCE_0_20 else sys.maxsize
+# `compose` can make a spec deeper than any tree that flattens.
+MAX_SPEC_DEPTH = _C.MAX_RECURSION_DEPTH
 
 _TOO_DEEP = "Maximum recursion depth exceeded during walking the tree."
 _KINDS = {int(kind): kind for kind in PyTreeKind.__members__.values()}
@@ -164,11 +162,9 @@ def accessors(self: PyTreeSpec, /) -> list[PyTreeAccessor]:
     return result
 
 
-if SINCE_0_20:
-
-    @substitute_in_graph(PyTreeSpec.__reduce__, can_constant_fold_through=True)
-    def reduce(self: PyTreeSpec, /) -> tuple[Any, ...]:
-        return copyreg.__newobj__, (type(self),), state_of(self)  # type: ignore[attr-defined]
+@substitute_in_graph(PyTreeSpec.__reduce__, can_constant_fold_through=True)
+def reduce(self: PyTreeSpec, /) -> tuple[Any, ...]:
+    return copyreg.__newobj__, (type(self),), state_of(self)  # type: ignore[attr-defined]
 
 
 def leaf_paths(nodes: tuple[Node, ...]) -> list[tuple[Any, ...]]:

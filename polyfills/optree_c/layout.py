@@ -8,7 +8,7 @@ and a subtree is the `num_nodes` nodes that end at its root. A node is a tuple o
 
     KIND           the value of a `PyTreeKind`, as a plain int
     ARITY          the number of children
-    METADATA       dict, OrderedDict: the list of keys, in the order of the children
+    METADATA       dict, frozendict, OrderedDict: the list of keys, in the order of the children
                    defaultdict: (default_factory, that list)
                    namedtuple, structseq: the class
                    deque: maxlen
@@ -18,22 +18,19 @@ and a subtree is the `num_nodes` nodes that end at its root. A node is a tuple o
     CUSTOM_TYPE    custom: the class; else None
     NUM_LEAVES     in the subtree
     NUM_NODES      in the subtree, itself included
-    ORIGINAL_KEYS  dict, defaultdict: the keys in insertion order; else None. It is a list before
-                   optree 0.20 and a dict of Nones since. `build_spec` takes a list in both.
+    ORIGINAL_KEYS  dict, frozendict, defaultdict: the keys in insertion order, as a dict of Nones; else None.
+                   `build_spec` takes a list too.
 """
 
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
-import optree
 from optree import PyTreeKind, PyTreeSpec
 
 from polyfills.registry import untraceable
 
 Node = tuple[Any, ...]
 State = tuple[tuple[Node, ...], bool, str]
-
-SINCE_0_20 = tuple(int(part) for part in optree.__version__.split(".")[:2]) >= (0, 20)
 
 KIND, ARITY, METADATA, ENTRIES, CUSTOM_TYPE, NUM_LEAVES, NUM_NODES, ORIGINAL_KEYS = range(8)
 
@@ -46,10 +43,12 @@ DICT = int(PyTreeKind.DICT)
 NAMEDTUPLE = int(PyTreeKind.NAMEDTUPLE)
 ORDEREDDICT = int(PyTreeKind.ORDEREDDICT)
 DEFAULTDICT = int(PyTreeKind.DEFAULTDICT)
+FROZENDICT = int(PyTreeKind.FROZENDICT)
 DEQUE = int(PyTreeKind.DEQUE)
 STRUCTSEQUENCE = int(PyTreeKind.STRUCTSEQUENCE)
 
-DICT_KINDS = (DICT, ORDEREDDICT, DEFAULTDICT)
+SORTED_KINDS = (DICT, DEFAULTDICT, FROZENDICT)
+DICT_KINDS = (*SORTED_KINDS, ORDEREDDICT)
 _BARE_KINDS = (LEAF, TUPLE, LIST, NONE)
 
 LEAF_NODE: Node = (LEAF, 0, None, None, None, 1, 1, None)

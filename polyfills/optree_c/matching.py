@@ -75,8 +75,8 @@ def _match_sequence(node: Node, obj: Any, namespace: str) -> Sequence[Any]:
 
 def _match_dict(node: Node, obj: Any, namespace: str) -> list[Any]:
     cls = type(obj)
-    if cls is not dict and cls is not OrderedDict and cls is not defaultdict:
-        raise _not_an_instance("dict, collections.OrderedDict, or collections.defaultdict", obj)
+    if cls is not dict and cls is not OrderedDict and cls is not defaultdict and cls is not frozendict:
+        raise _not_an_instance("dict, frozendict, collections.OrderedDict, or collections.defaultdict", obj)
     keys = keys_of(node)
     if not has_exactly(obj, keys):
         raise mismatch(f"{key_mismatch(keys, obj)}; {type_name_of(node)}:", obj)

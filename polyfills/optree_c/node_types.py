@@ -13,6 +13,7 @@ from polyfills.optree_c.layout import (
     DEFAULTDICT,
     DEQUE,
     DICT,
+    FROZENDICT,
     KIND,
     LEAF,
     LIST,
@@ -20,7 +21,6 @@ from polyfills.optree_c.layout import (
     NAMEDTUPLE,
     NONE,
     ORDEREDDICT,
-    SINCE_0_20,
     STRUCTSEQUENCE,
     TUPLE,
     Node,
@@ -34,6 +34,7 @@ _BUILT_IN_TYPES: dict[int, type] = {
     DICT: dict,
     ORDEREDDICT: OrderedDict,
     DEFAULTDICT: defaultdict,
+    FROZENDICT: frozendict,
     DEQUE: deque,
 }
 _BUILT_IN_KINDS = {cls: kind for kind, cls in _BUILT_IN_TYPES.items()}
@@ -89,8 +90,6 @@ def check_namespace_change(nodes: Iterable[Node], old: str, new: str, action: st
     for node in nodes:
         cls = node[CUSTOM_TYPE]
         if cls is not None and registration_of(cls, old) is not registration_of(cls, new):
-            if not SINCE_0_20:  # it keeps the old registration, which no state can express
-                untraceable("a type in this PyTreeSpec is registered anew in the other namespace")
             raise ValueError(
                 f"PyTreeSpecs cannot be {action}: custom PyTree type {cls!r} no longer resolves "
                 f"to its original registration in namespace {new!r}."

@@ -13,6 +13,7 @@ from polyfills.optree_c.layout import (
     DEFAULTDICT,
     DEQUE,
     DICT,
+    FROZENDICT,
     KIND,
     LEAF,
     LIST,
@@ -20,11 +21,11 @@ from polyfills.optree_c.layout import (
     NAMEDTUPLE,
     NONE,
     ORDEREDDICT,
-    SINCE_0_20,
     TUPLE,
     Node,
     state_of,
 )
+from polyfills.optree_c.node_types import type_name_of
 from polyfills.registry import substitute_in_graph, untraceable
 from polyfills.showing import once
 
@@ -68,8 +69,8 @@ def _node_text(node: Node, children: list[str]) -> str:
         return _list_text(children)
     if kind == DICT:
         return _dict_text(metadata, children)
-    if kind == ORDEREDDICT:
-        return f"OrderedDict({_dict_text(metadata, children) if children else ''})"
+    if kind in (ORDEREDDICT, FROZENDICT):
+        return f"{type_name_of(node)}({_dict_text(metadata, children) if children else ''})"
     if kind == DEFAULTDICT:
         return f"defaultdict({metadata[0]!r}, {_dict_text(metadata[1], children)})"
     if kind == DEQUE:
@@ -91,7 +92,7 @@ def _dict_text(keys: list[Any], children: list[str]) -> str:
 
 
 def _deque_text(maxlen: int | None, children: list[str]) -> str:
-    arguments = [_list_text(children)] if children or not SINCE_0_20 else []
+    arguments = [_list_text(children)] if children else []
     if maxlen is not None:
         arguments.append(f"maxlen={maxlen!r}")
     return f"deque({', '.join(arguments)})"

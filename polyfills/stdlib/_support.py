@@ -3,14 +3,13 @@
 import sys
 from collections.abc import Callable, Iterator
 from operator import eq, ge, gt, index, le, lt, ne
-from typing import Any, TypeVar
+from typing import Any
 
 from polyfills.naming import type_name
 from polyfills.registry import substitute_in_graph, untraceable
 
 AnyFunction = Callable[..., Any]
 Comparison = Callable[[Any, Any], Any]
-_Function = TypeVar("_Function", bound=AnyFunction)
 
 MISSING: Any = object()
 COMPARISONS: dict[str, Comparison] = {f"__{each.__name__}__": each for each in (eq, ne, lt, le, gt, ge)}
@@ -18,10 +17,10 @@ COMPARISONS: dict[str, Comparison] = {f"__{each.__name__}__": each for each in (
 MIN_WORD, MAX_WORD = -sys.maxsize - 1, sys.maxsize
 
 
-def replaces(*originals: Any, pure: bool = False) -> Callable[[_Function], _Function]:
+def replaces[Function: AnyFunction](*originals: Any, pure: bool = False) -> Callable[[Function], Function]:
     """Register a stand-in and return it as it is, so that other stand-ins can build on it."""
 
-    def register(stand_in: _Function) -> _Function:
+    def register(stand_in: Function) -> Function:
         for original in originals:
             # The text signatures of C functions come, go and change between Python versions.
             substitute_in_graph(original, can_constant_fold_through=pure, skip_signature_check=True)(stand_in)
@@ -34,7 +33,7 @@ def needs_constants(*args: object) -> Any:
     untraceable("this step is computed in C, which needs constant arguments")
 
 
-def folded(function: _Function) -> _Function:
+def folded[Function: AnyFunction](function: Function) -> Function:
     """Have a tracer run `function` natively on constants, and never look inside it."""
     replaces(function, pure=True)(needs_constants)
     return function

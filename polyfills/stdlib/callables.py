@@ -86,7 +86,7 @@ class KeyWrapper:
         self._compare = compare
         self.obj = obj
 
-    def __call__(self, obj: Any) -> "KeyWrapper":
+    def __call__(self, obj: Any) -> KeyWrapper:
         return KeyWrapper(self._compare, obj)
 
 

@@ -84,7 +84,4 @@ def _operations(precedes: Comparison) -> list[AnyFunction]:
 for _operation in _operations(operator.lt):
     replaces(getattr(heapq, _operation.__name__))(_operation)
 for _operation in _operations(reflected(operator.lt)):
-    # Before 3.14, only some of these exist, and under private names.
-    _name = f"{_operation.__name__}_max"
-    if _original := getattr(heapq, _name, None) or getattr(heapq, f"_{_name}", None):
-        replaces(_original)(_operation)
+    replaces(getattr(heapq, f"{_operation.__name__}_max"))(_operation)

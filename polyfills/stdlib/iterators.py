@@ -172,7 +172,7 @@ class GroupBy(StandIn):
         self._group_key = self._key = self._item = MISSING
         self._group: Group | None = None
 
-    def __next__(self) -> tuple[Any, "Group"]:
+    def __next__(self) -> tuple[Any, Group]:
         self._group = None
         while self._key is MISSING or (self._group_key is not MISSING and self._is_in_group()):
             self._read_ahead()
@@ -322,7 +322,7 @@ class Tee(StandIn):
         self._position += 1
         return self._buffer[self._position - 1]
 
-    def __copy__(self) -> "Tee":
+    def __copy__(self) -> Tee:
         return Tee(self)
 
 
@@ -372,27 +372,23 @@ class ZipLongest(StandIn):
         return tuple(row)
 
 
-if sys.version_info >= (3, 12):
+@replaces(itertools.batched)
+class Batched(StandIn):
+    def __init__(self, iterable: Iterable[Any], n: Any, *, strict: Any = False) -> None:
+        self._size = as_size(n)
+        self._is_strict = bool(strict)
+        if self._size < 1:
+            raise ValueError("n must be at least one")
+        self._source: Iterator[Any] = iter(iterable)
 
-    @replaces(itertools.batched)
-    class Batched(StandIn):
-        def __init__(self, iterable: Iterable[Any], n: Any, *, strict: Any = MISSING) -> None:
-            if strict is not MISSING and sys.version_info < (3, 13):
-                raise TypeError("batched() takes at most 2 arguments (3 given)")
-            self._size = as_size(n)
-            self._is_strict = strict is not MISSING and bool(strict)
-            if self._size < 1:
-                raise ValueError("n must be at least one")
-            self._source: Iterator[Any] = iter(iterable)
-
-        def __next__(self) -> tuple[Any, ...]:
-            source, self._source = self._source, iter(())  # Any failure below ends the batches.
-            batch: list[Any] = []
-            while len(batch) < self._size and (item := next(source, MISSING)) is not MISSING:
-                batch.append(item)
-            if not batch:
-                raise StopIteration
-            if self._is_strict and len(batch) < self._size:
-                raise ValueError("batched(): incomplete batch")
-            self._source = source
-            return tuple(batch)
+    def __next__(self) -> tuple[Any, ...]:
+        source, self._source = self._source, iter(())  # Any failure below ends the batches.
+        batch: list[Any] = []
+        while len(batch) < self._size and (item := next(source, MISSING)) is not MISSING:
+            batch.append(item)
+        if not batch:
+            raise StopIteration
+        if self._is_strict and len(batch) < self._size:
+            raise ValueError("batched(): incomplete batch")
+        self._source = source
+        return tuple(batch)

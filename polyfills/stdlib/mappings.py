@@ -1,7 +1,6 @@
 """Building, merging, comparing and copying dicts, their C subclasses, and namespaces."""
 
 import collections
-import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from types import SimpleNamespace
@@ -27,14 +26,11 @@ def _merge(self: Dict, mapping: Any) -> None:
 
 
 def _as_sequence(element: Any, position: int) -> list[Any]:
-    problem = f"convert dictionary update sequence element #{position} to a sequence"
     try:
         return list(iterate(element, "object is not iterable"))
     except TypeError as error:
-        if sys.version_info >= (3, 14):
-            error.add_note(f"Cannot {problem}")
-            raise
-    raise TypeError(f"cannot {problem}")
+        error.add_note(f"Cannot convert dictionary update sequence element #{position} to a sequence")
+        raise
 
 
 @replaces(dict.__init__, dict.update)
@@ -227,8 +223,6 @@ def count_elements(mapping: Any, iterable: Iterable[Any], /) -> None:
 @replaces(SimpleNamespace.__init__)
 def namespace_init(self: SimpleNamespace, source: Any = MISSING, /, **attributes: Any) -> None:
     if source is not MISSING:
-        if sys.version_info < (3, 13):
-            raise TypeError("no positional arguments expected")
         source = dict(source)
         for name in source:
             if not isinstance(name, str):

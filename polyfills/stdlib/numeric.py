@@ -2,15 +2,13 @@
 
 import builtins
 import math
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from polyfills.registry import untraceable
 from polyfills.stdlib._support import MAX_WORD, MIN_WORD, MISSING, as_double, folded, replaces, wording
 
-_COMPENSATES_FLOATS = sys.version_info >= (3, 12)
-_COMPENSATES_ALL_NUMBERS = sys.version_info >= (3, 14)
+_REALS = (int, float, bool)
 _UNSUMMABLE = {kind: wording(sum, (), kind()) for kind in (str, bytes, bytearray)}
 _UNSUMMABLE_TYPES = tuple(_UNSUMMABLE)
 
@@ -38,7 +36,7 @@ def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
         total, finished = _sum_floats(total, iterator)
         if finished:
             return total
-    if _COMPENSATES_ALL_NUMBERS and type(total) is complex:
+    if type(total) is complex:
         untraceable("a compensated sum of complex numbers")
     while (item := next(iterator, MISSING)) is not MISSING:
         total = total + item
@@ -52,17 +50,10 @@ def _sum_floats(total: float, iterator: Iterator[Any]) -> tuple[Any, bool]:
         if type(item) is not float:
             if not issubclass(type(item), int):
                 return _corrected(total, lost) + item, False
-            if _COMPENSATES_ALL_NUMBERS:
-                item = int.__float__(item)
-            elif MIN_WORD <= int.__index__(item) <= MAX_WORD:
-                total += int.__float__(item)
-                continue
-            else:
-                return _corrected(total, lost) + item, False
+            item = int.__float__(item)
         rounded = total + item
-        if _COMPENSATES_FLOATS:
-            larger, smaller = (total, item) if abs(total) >= abs(item) else (item, total)
-            lost += (larger - rounded) + smaller
+        larger, smaller = (total, item) if abs(total) >= abs(item) else (item, total)
+        lost += (larger - rounded) + smaller
         total = rounded
     return _corrected(total, lost), True
 
@@ -109,25 +100,22 @@ def dist(p: Any, q: Any, /) -> Any:
     return hypot(*[as_double(a) - as_double(b) for a, b in zip(p, q, strict=True)])
 
 
-if sys.version_info >= (3, 12):
-    _REALS = (int, float, bool)
-
-    @replaces(math.sumprod, pure=True)
-    def sumprod(p: Iterable[Any], q: Iterable[Any], /) -> Any:
-        """C keeps extra precision for as long as it has met only plain numbers."""
-        lefts, rights = iter(p), iter(q)
-        plain_lefts, plain_rights = [], []
-        total = MISSING
-        while True:
-            left, right = next(lefts, MISSING), next(rights, MISSING)
-            if (left is MISSING) != (right is MISSING):
-                raise ValueError("Inputs are not the same length")
-            if total is MISSING:
-                if type(left) in _REALS and type(right) in _REALS:
-                    plain_lefts.append(left)
-                    plain_rights.append(right)
-                    continue
-                total = _in_c("sumprod", tuple(plain_lefts), tuple(plain_rights))
-            if left is MISSING:
-                return total
-            total = total + left * right
+@replaces(math.sumprod, pure=True)
+def sumprod(p: Iterable[Any], q: Iterable[Any], /) -> Any:
+    """C keeps extra precision for as long as it has met only plain numbers."""
+    lefts, rights = iter(p), iter(q)
+    plain_lefts, plain_rights = [], []
+    total = MISSING
+    while True:
+        left, right = next(lefts, MISSING), next(rights, MISSING)
+        if (left is MISSING) != (right is MISSING):
+            raise ValueError("Inputs are not the same length")
+        if total is MISSING:
+            if type(left) in _REALS and type(right) in _REALS:
+                plain_lefts.append(left)
+                plain_rights.append(right)
+                continue
+            total = _in_c("sumprod", tuple(plain_lefts), tuple(plain_rights))
+        if left is MISSING:
+            return total
+        total = total + left * right

@@ -3,7 +3,6 @@
 import builtins
 import functools
 import operator
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -55,7 +54,8 @@ replaces(min, pure=True)(_extreme(min, operator.lt))
 replaces(max, pure=True)(_extreme(max, operator.gt))
 
 
-def _reduce(function: AnyFunction, iterable: Any, /, initial: Any = MISSING) -> Any:
+@replaces(functools.reduce)
+def reduce(function: AnyFunction, iterable: Any, /, initial: Any = MISSING) -> Any:
     iterator = iterate(iterable, "reduce() arg 2 must support iteration")
     total = next(iterator, MISSING) if initial is MISSING else initial
     if total is MISSING:
@@ -63,13 +63,6 @@ def _reduce(function: AnyFunction, iterable: Any, /, initial: Any = MISSING) -> 
     while (item := next(iterator, MISSING)) is not MISSING:
         total = function(total, item)
     return total
-
-
-@replaces(functools.reduce)
-def reduce(*args: Any, **kwargs: Any) -> Any:
-    if kwargs and sys.version_info < (3, 14):
-        raise TypeError("reduce() takes no keyword arguments")
-    return _reduce(*args, **kwargs)
 
 
 def _searched(iterable: object) -> Iterator[Any]:

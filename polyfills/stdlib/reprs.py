@@ -1,7 +1,6 @@
 """`repr` of the containers, with the markers that C prints for one that contains itself."""
 
 import functools
-import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
@@ -65,8 +64,7 @@ def dict_repr(self: dict[Any, Any]) -> str:
 def ordered_repr(self: OrderedDict[Any, Any]) -> str:
     if not len(self):
         return f"{type(self).__name__}()"
-    contents = dict(self) if sys.version_info >= (3, 12) else list(self.items())
-    return f"{type(self).__name__}({_listed([contents])})"
+    return f"{type(self).__name__}({_listed([dict(self)])})"
 
 
 _factory_repr = once(lambda factory: repr(factory), lambda _: "...")

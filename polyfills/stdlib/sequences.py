@@ -9,14 +9,9 @@ from typing import Any
 from polyfills.naming import type_name
 from polyfills.stdlib._support import COMPARISONS, MISSING, AnyFunction, Comparison, replaces
 
-_ERRORS_SHOW_THE_VALUE = sys.version_info < (3, 14)
 
-
-def _absent(base: type, method: str, value: object) -> ValueError:
-    name = base.__name__
-    if _ERRORS_SHOW_THE_VALUE and (base is deque or (base is list and method == "index")):
-        return ValueError(f"{value!r} is not in {name}")
-    return ValueError(f"{name}.{method}(x): x not in {name}")
+def _absent(base: type, method: str) -> ValueError:
+    return ValueError(f"{base.__name__}.{method}(x): x not in {base.__name__}")
 
 
 def _bound(index: Any, length: int) -> int:
@@ -52,7 +47,7 @@ def _register_searches(base: Any) -> None:
                 break
             if position >= start and (item is value or item == value):
                 return position
-        raise _absent(base, "index", value)
+        raise _absent(base, "index")
 
 
 @replaces(list.remove)
@@ -62,7 +57,7 @@ def list_remove(self: list[Any], value: object, /) -> None:
             # A slice, because the comparison may have shortened the list.
             list.__delitem__(self, slice(position, position + 1))
             return
-    raise _absent(list, "remove", value)
+    raise _absent(list, "remove")
 
 
 @replaces(deque.remove)
@@ -75,7 +70,7 @@ def deque_remove(self: deque[Any], value: object, /) -> None:
         if found:
             deque.__delitem__(self, position)
             return
-    raise _absent(deque, "remove", value)
+    raise _absent(deque, "remove")
 
 
 def _lexicographic(base: Any, compare: Comparison) -> Comparison:

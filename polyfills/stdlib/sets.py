@@ -5,7 +5,6 @@ ends up in the result, how much of an iterator is consumed, and the order of the
 """
 
 import operator
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -145,8 +144,6 @@ def isdisjoint(self: Any, other: Any, /) -> bool:
 def issubset(self: Any, other: Any, /) -> bool:
     if _is_set(other):
         return issuperset(other, self)
-    if sys.version_info < (3, 12):
-        return issuperset(set(other), self)
     members = _plain(self)
     return len(_common(members, other)) == len(members)
 

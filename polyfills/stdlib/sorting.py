@@ -6,8 +6,6 @@ and otherwise by telling us, one pair at a time, what it wants compared.
 """
 
 import builtins
-import operator
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,7 +15,6 @@ from polyfills.stdlib._support import AnyFunction, folded, replaces
 # Each comparison replays the earlier ones natively, which takes about a second at this length.
 _LONGEST_REPLAYED_SORT = 400
 _SCALARS = (str, int, float, bool, bytes)
-_REVERSE_IS_AN_INDEX = sys.version_info < (3, 12)
 
 
 def _is_plain(key: Any) -> bool:
@@ -94,20 +91,16 @@ def _sort(items: list[Any], key: AnyFunction | None, reverse: bool) -> None:
         items[:] = [items[position] for position in _replay(length, reverse, answers)[0]]
 
 
-def _as_flag(reverse: Any) -> bool:
-    return bool(operator.index(reverse) if _REVERSE_IS_AN_INDEX else reverse)
-
-
 @replaces(builtins.sorted, pure=True)
 def sorted_(iterable: Iterable[Any], /, *, key: AnyFunction | None = None, reverse: Any = False) -> list[Any]:
     items = list(iterable)
-    _sort(items, key, _as_flag(reverse))
+    _sort(items, key, bool(reverse))
     return items
 
 
 @replaces(list.sort)
 def list_sort(self: list[Any], /, *, key: AnyFunction | None = None, reverse: Any = False) -> None:
-    reverse = _as_flag(reverse)
+    reverse = bool(reverse)
     items = list.copy(self)
     list.clear(self)  # Callbacks see an empty list, and what they add to it is dropped.
     try:

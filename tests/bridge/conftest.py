@@ -8,10 +8,6 @@ pytest.register_assert_rewrite("tests.bridge.harness")
 
 @pytest.fixture
 def bridge():
-    try:
-        installation = polyfills.install_into_dynamo()
-    except polyfills.dynamo.UnsupportedTorchError as error:
-        pytest.skip(str(error))
-    with installation:
+    with polyfills.install_into_dynamo() as installation:
         yield installation
     torch._dynamo.reset()

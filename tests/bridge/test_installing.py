@@ -11,10 +11,8 @@ from torch._dynamo import convert_frame, output_graph, symbolic_convert, trace_r
 from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
 
 import polyfills
-from polyfills.dynamo import UnsupportedTorchError, support
+from polyfills.dynamo import UnsupportedTorchError
 from tests.bridge.harness import Checked, t
-
-IS_SUPPORTED = torch.__version__.startswith(support.SUPPORTED_VERSIONS)
 
 
 def snapshot():
@@ -74,10 +72,9 @@ def test_code_compiled_before_installing_is_dropped(bridge):
 
 
 def test_an_unsupported_version_changes_nothing(monkeypatch):
-    if IS_SUPPORTED:
-        monkeypatch.setattr(torch, "__version__", "2.99.0")
+    monkeypatch.setattr(torch, "__version__", "2.99.0")
     before = snapshot()
-    with pytest.raises(UnsupportedTorchError, match=r"supports torch 2\.14, .* but this is torch"):
+    with pytest.raises(UnsupportedTorchError, match=r"supports torch 2\.16, but this is torch"):
         polyfills.install_into_dynamo()
     assert snapshot() == before
 

@@ -111,15 +111,14 @@ def test_tree_unflatten_takes_either_order():
 
 
 def test_a_leaf_spec_is_an_instance_of_torchs_class_for_it():
-    f = Checked(lambda spec: isinstance(spec, LeafSpec), fullgraph=torch.__version__ >= "2.15")
+    f = Checked(lambda spec: isinstance(spec, LeafSpec))
     assert f(structure(0)) and not f(structure([0]))
 
 
 @pytest.mark.parametrize("build", cyclic_specs.CYCLIC_SPECS)
 def test_a_spec_that_contains_itself(build):
     assert "..." in Checked(repr)(build())
-    if torch.__version__ >= "2.16":  # earlier ones print "..." for any object that is met inside its own repr
-        Checked(cyclic_specs.texts)(build())
+    Checked(cyclic_specs.texts)(build())
     Checked(hash, fullgraph=False)(build())
 
 

@@ -64,7 +64,7 @@ def test_a_leaf_that_becomes_a_node_recompiles(is_leaf):
 def test_optree_does_not_notice_move_to_end(is_leaf):
     tree = OrderedDict(a=t(), b=t())
     tree.move_to_end("a")
-    Checked(lambda tree: numbered(tree, is_leaf), fullgraph=torch.__version__ >= "2.16")(tree)
+    Checked(lambda tree: numbered(tree, is_leaf))(tree)
 
 
 def test_changes_made_in_the_trace_are_seen():

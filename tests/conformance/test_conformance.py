@@ -7,17 +7,12 @@ A sample also runs on `aot_eager`. Set CONFORMANCE_BACKEND to run every case on 
 import atexit
 import json
 import os
-import re
 import subprocess
 import sys
 import zlib
 from pathlib import Path
 
-import optree
 import pytest
-import torch
-
-from polyfills.dynamo.support import UnsupportedTorchError, require_supported_torch
 
 HERE = Path(__file__).parent
 ALL_FILES = sorted(path.stem for path in HERE.glob("cases/*.py"))
@@ -45,8 +40,6 @@ class Judge:
         return json.loads(line)
 
     def check(self, name, gaps, fold=True, backend=None):
-        if name == "optree_api.treespec_frozendict" and not hasattr(optree, "treespec_frozendict"):
-            pytest.skip("new in optree 0.20")
         print(json.dumps([name, fold, backend]), file=self._process.stdin, flush=True)
         outcome, detail = self._answer()
         expected = "refused" if name in gaps else "ok"
@@ -59,13 +52,8 @@ class Judge:
 
 
 def read_gaps(filename):
-    """Each name that is listed for this torch, with its reason. One may end in `(before torch 2.N)`."""
     rows = [line.partition("#") for line in (HERE / filename).read_text().splitlines()]
-    return {
-        name.strip(): reason.strip()
-        for name, _, reason in rows
-        if name.strip() and all(torch.__version__ < fixed for fixed in re.findall(r"before torch ([\d.]+)", reason))
-    }
+    return {name.strip(): reason.strip() for name, _, reason in rows if name.strip()}
 
 
 GAPS = read_gaps("gaps.txt")
@@ -85,10 +73,6 @@ def is_sampled(name):
 
 @pytest.fixture(scope="session")
 def bridged():
-    try:
-        require_supported_torch()
-    except UnsupportedTorchError as error:
-        pytest.skip(str(error))
     judge = Judge("bridged", PYTREE_FILES)
     yield judge
     judge.close()

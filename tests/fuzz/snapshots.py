@@ -112,7 +112,7 @@ def _fields(value, has_our_slots):
     for name in names:
         try:
             yield name, object.__getattribute__(value, name)
-        except (AttributeError, ValueError):  # an empty slot or cell
+        except AttributeError, ValueError:  # an empty slot or cell
             yield name, "<empty>"
 
 

@@ -8,8 +8,6 @@ from optree import _C, PyTreeSpec
 
 import polyfills
 from polyfills import Keywords
-from polyfills.optree_c.layout import SINCE_0_20
-from polyfills.verification import split_keywords
 from tests.polyfills.optree_examples import EXAMPLES, Recorder, spec_of
 from tests.polyfills.trees import (
     GLOBAL_NAMESPACE,
@@ -29,13 +27,6 @@ ordered_namespaces = st.sampled_from([NAMESPACE, GLOBAL_NAMESPACE, "unrelated"])
 
 
 def agree(original, *example):
-    if not SINCE_0_20:
-        args, kwargs = split_keywords(example)
-        try:
-            polyfills.lookup(original).traceable(*args, **kwargs)
-        except Exception as error:
-            if "optree 0.19" in str(error):  # a fault of that version, which we do not imitate
-                return
     polyfills.verify(original, [example])
 
 

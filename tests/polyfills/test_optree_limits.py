@@ -103,11 +103,7 @@ def test_a_type_that_a_namespace_shadows():
             (_C.make_from_collection, ([plain, named],)),
             (_C.make_from_collection, (Crate([named]),)),
         ]:
-            if layout.SINCE_0_20:
-                polyfills.verify(original, [example])
-            else:
-                with pytest.raises(NotImplementedError, match="registered anew"):
-                    traceable(original)(*example)
+            polyfills.verify(original, [example])
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,7 @@ def containers(children, *, custom=True):
         items.map(tuple),
         mappings,
         mappings.map(OrderedDict),
+        mappings.map(frozendict),
         st.builds(defaultdict, st.sampled_from([None, list, int]), mappings),
         st.builds(deque, items, st.sampled_from([None, 3, 5])),
         st.builds(Point, children, children),
@@ -119,15 +120,13 @@ def relatives(draw, tree):
             return draw(_SMALL_TREES) if roll > 7 else node
         if roll == 11:
             return draw(_SMALL_TREES)
-        if isinstance(node, dict):
+        if isinstance(node, dict | frozendict):
             items = [(key, vary(value)) for key, value in node.items()]
             if roll == 10:
                 return dict([*items[1:], ("extra", 0)])
             if roll > 5:
                 return OrderedDict(reversed(items))
-            copy = node.copy()
-            copy.update(items)
-            return copy
+            return node | dict(items)
         if type(node) is time.struct_time:
             return node
         children, metadata, _, unflatten = optree.tree_flatten_one_level(node, namespace=NAMESPACE)

@@ -197,7 +197,6 @@ def test_a_filter_for_guards_is_accepted_and_drops_none():
     assert [compiled(torch.zeros(1), word) for word in ("a", "bb")] == [1, 2]
 
 
-@pytest.mark.skipif(not hasattr(torch.compiler, "set_default_backend"), reason="needs a newer torch")
 def test_the_default_backend_is_the_one_that_torch_is_told_of():
     default, given = Graphs(), Graphs()
     torch.compiler.set_default_backend(default)

@@ -10,7 +10,6 @@ import torch
 import polyfills
 import tracer
 from polyfills.naming import name_of
-from polyfills.optree_c.layout import SINCE_0_20
 from polyfills.verification import split_keywords
 from tests.polyfills import cyclic_specs, optree_examples, stdlib_examples
 from tests.tracer.support import Graphs, whole
@@ -57,15 +56,10 @@ def refusal_of(original, build_example):
         y, result, error = function(torch.ones(1), original, *split_keywords(example))
         if error is not None:
             raise error
-        return y, unshared(result)
+        return y, result
 
     def plain(*example):
         return run(call_and_consume, example)
-
-    def unshared(result):
-        """Before 0.20, specs share their private lists of keys with each other and with callbacks."""
-        shares = not SINCE_0_20 and getattr(original, "__name__", "") in ("compose", "one_level", "transform", "walk")
-        return repr(result) if shares else result
 
     def compiled(*example):
         try:

@@ -4,12 +4,9 @@ import collections
 import importlib
 import types
 
-import torch
-
 from tracer.space.rulebook import FUNCTION_RULES
 
 NOW_IN_C = {"apply"}  # of autograd.Function
-IN_NEWEST_TORCH = {"all_gather_single", "reduce_scatter_single", "wrapper", "_set_stack_frame_name"}
 
 
 def names_in(code):
@@ -32,5 +29,4 @@ def test_each_rule_names_a_function_that_exists():
     spellings = collections.defaultdict(list)
     for (module, name), handler in FUNCTION_RULES.items():
         spellings[handler, name.rpartition(".")[2]].append(name in functions[module])
-    may_be_missing = NOW_IN_C | (IN_NEWEST_TORCH if torch.__version__ < "2.16" else set())
-    assert {name for (_, name), found in spellings.items() if not any(found)} <= may_be_missing
+    assert {name for (_, name), found in spellings.items() if not any(found)} <= NOW_IN_C

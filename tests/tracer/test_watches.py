@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.tracer.support import whole
-from tracer.codegen import snapshots
 
 X = torch.linspace(-1, 1, 6).reshape(2, 3)
 
@@ -130,7 +129,6 @@ def settled(model):
     return compiled
 
 
-@pytest.mark.skipif(not snapshots.versions_are_reliable(), reason="this Python's dicts cannot be watched")
 def test_a_settled_model_is_not_read_again():
     class Counted(str):
         comparisons = 0

@@ -91,19 +91,6 @@ def _widened(heads: torch.Tensor) -> torch.Tensor:
     return torch.constant_pad_nd(heads, (0, missing)) if heads.is_cpu and missing > 0 else heads
 
 
-def keep_old_values(graph: fx.Graph) -> None:
-    """Before torch 2.16, a copy of an input is dropped even if the input is overwritten before the copy is stored."""
-    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    written = {write.args[0] for write in writes}
-    for write in writes[1:]:
-        root = source = write.args[1]
-        while root.target is operator.getitem or getattr(root.target, "is_view", False):
-            root = root.args[0]
-        if root in written:
-            with graph.inserting_before(writes[0]):
-                write.update_arg(1, graph.call_function(torch.ops.prims.clone.default, (source,)))
-
-
 def _raise_if(is_bad: torch.Tensor) -> None:
     if is_bad.item():
         raise IndexError("an index is out of range, or a check of the program's has failed")

@@ -144,7 +144,6 @@ class Inductor:
 
 def _compile_inner(module: fx.GraphModule, inputs: list[Any], **options: Any) -> Any:
     if not options.get("is_backward"):
-        exactness.keep_old_values(module.graph)
         exactness.raise_outside_kernels(module.graph)
         module.recompile()
     return internals.late.compile_fx_inner(module, inputs, **options)

@@ -1,7 +1,5 @@
 """What a template is compiled for: the metadata of real inputs, with some sizes left open, and torch's modes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -19,7 +19,7 @@ from tracer.graph.captured import Graph
 from tracer.graph.metas import FROM_DATA
 from tracer.graph.modes import GRAD_MODE, Settings, calls_to_reach
 
-Dim: TypeAlias = int | str | None
+type Dim = int | str | None
 """None if it is static, the number of a free variable, or an expression in the ints `t0`, `t1` and so on."""
 
 

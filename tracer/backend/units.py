@@ -1,7 +1,5 @@
 """A graph as units that can be moved about, each with those that must run before it."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -157,7 +157,7 @@ def _run(space: Space) -> Value:
     try:
         result: Value = interpreter.run(space)
         return result
-    except (Break, BreakEarlier, Unsupported):
+    except Break, BreakEarlier, Unsupported:
         if space.speculation is None:
             raise
     space.lessons.failed_speculations.add(space.speculation)

@@ -1,7 +1,5 @@
 """Sorts inputs by the code that checks them, so that each distinct piece is printed once."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 

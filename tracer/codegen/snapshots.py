@@ -4,10 +4,7 @@ CPython gives a dict a new version at every change, and torch's C++ guards compa
 nanoseconds. A snapshot only ever spares a check: when it fails, the facts are checked in full.
 """
 
-from __future__ import annotations
-
 import enum
-import functools
 import gc
 import operator
 import weakref
@@ -47,16 +44,6 @@ class Exit(NamedTuple):
 
     parent: int
     step: Term
-
-
-@functools.cache
-def versions_are_reliable() -> bool:
-    """CPython 3.13.0 keeps the version of an instance's dict when an attribute is set."""
-    probe: Any = type("Probe", (), {})()
-    probe.field = False
-    version = internals.guards.dict_version(vars(probe))
-    probe.field = True
-    return bool(internals.guards.dict_version(vars(probe)) != version)
 
 
 class _Fields:

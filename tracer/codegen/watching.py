@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from tracer.codegen.patterns import Pattern, classify
-from tracer.codegen.snapshots import Exit, Part, Route, Watch, versions_are_reliable
+from tracer.codegen.snapshots import Exit, Part, Route, Watch
 from tracer.codegen.spelling import Source
 from tracer.facts.facts import EMPTY, EXISTS, FILLED, HasKeys, Is, Length, Probe, TypeIs
 from tracer.facts.inputs import Facts, Input, Spread, walk
@@ -33,7 +33,7 @@ class FullCheck(NamedTuple):
 
 def add_watches(facts: Facts, code: Source, gathered: set[Input]) -> tuple[list[Input | Probe], list[FullCheck]]:
     """Rearrange what is checked below what. The parents and steps of inputs, which reports follow, stay."""
-    if len(facts.inputs) < _CHECKS_WORTH_A_WATCH or not versions_are_reliable():
+    if len(facts.inputs) < _CHECKS_WORTH_A_WATCH:
         return facts.checks, []
     planner, checks = _Planner(code, gathered), facts.checks
     roots = [check for check in checks if isinstance(check, Input)]

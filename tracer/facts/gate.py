@@ -9,7 +9,7 @@ import operator
 import struct
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -18,7 +18,6 @@ from tracer.facts.inputs import Facts, Input, Pack
 from tracer.facts.ledger import Ledger, index_steps
 from tracer.facts.terms import THIS, Attr, Constant, Item, Nth, Term
 
-_Answer = TypeVar("_Answer")
 _CACHED_INTS = {number: number for number in range(-5, 257)}
 _SETTLED_BY_EQUALITY = frozenset({int, str, bytes, torch.device})
 _PLAIN_MAPPINGS = (dict, collections.OrderedDict)
@@ -68,7 +67,7 @@ class Gate(Ledger):
             source.facts = (self.make(Is, self.constant(real, id(real)), True), *others)
         return real
 
-    def recognize(self, source: Input, classify: Callable[[Any], _Answer]) -> _Answer:
+    def recognize[Answer](self, source: Input, classify: Callable[[Any], Answer]) -> Answer:
         """What `classify` says of the object, which is pinned if that is true.
 
         Otherwise there is no fact, so the caller must go on in a way that is right for any object.
@@ -246,7 +245,9 @@ class Gate(Ledger):
         """What was being handled when the capture began."""
         return self._root(self._outer_exception, self.call(sys.exception))
 
-    def probe(self, function: Callable[..., _Answer], *operands: object, wording: Wording | None = None) -> _Answer:
+    def probe[Answer](
+        self, function: Callable[..., Answer], *operands: object, wording: Wording | None = None
+    ) -> Answer:
         """The answer of a call that only reads. It must be of a kind that `==` tells apart from any other."""
         answer = self._evaluate(function, operands)
         if wording is None:
@@ -255,7 +256,7 @@ class Gate(Ledger):
             self._file_apart(Probe(self.call(function, *operands), self.constant(answer), wording))
         return answer
 
-    def _evaluate(self, function: Callable[..., _Answer], operands: Sequence[object]) -> _Answer:
+    def _evaluate[Answer](self, function: Callable[..., Answer], operands: Sequence[object]) -> Answer:
         reals: list[object] = []
         for each in operands:
             if type(each) is Pack:
@@ -285,7 +286,7 @@ def raised_by(function: Callable[..., object], *args: object) -> type | None:
 
 
 def bind_in_c(descriptor: Any, owner: object) -> Any:
-    return descriptor.__get__(owner, type(owner))  # without the type, 3.11 can crash
+    return descriptor.__get__(owner, type(owner))
 
 
 def _is_set(descriptor: Any, owner: object) -> bool:

@@ -1,7 +1,5 @@
 """Outside values: each is a path from an argument or a constant, with the facts about what it leads to."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple

@@ -1,13 +1,12 @@
 """Where the gate writes: it makes terms and facts, each distinct one once, and files them in order."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tracer.facts.facts import Fact, Probe
 from tracer.facts.inputs import Facts, Input, Pack, Spread
 from tracer.facts.terms import THIS, Call, Constant, Item, Parameter, Term
 
-_Made = TypeVar("_Made")
 _BY_VALUE = frozenset({str, int, bytes})
 _index_steps: list[Item] = []
 
@@ -26,9 +25,9 @@ class Ledger:
         self._roots: dict[Term, Input] = {}
         self._filed: set[Fact] = set()
 
-    def make(self, kind: Callable[..., _Made], *fields: object) -> _Made:
+    def make[Made](self, kind: Callable[..., Made], *fields: object) -> Made:
         """The one term or fact with these fields."""
-        made: _Made | None = self._made.get((kind, fields))
+        made: Made | None = self._made.get((kind, fields))
         if made is None:
             made = self._made[kind, fields] = kind(*fields)
         return made

@@ -1,7 +1,5 @@
 """What one call into torch is seen to do, from the ATen ops under it."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 

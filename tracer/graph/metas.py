@@ -1,10 +1,8 @@
 """Tensor metadata."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import dataclass, field
-from typing import Any, Final, TypeAlias
+from typing import Any, Final
 
 import torch
 
@@ -20,8 +18,8 @@ class _Unknown(enum.Enum):
 FROM_DATA: Final = _Unknown.FROM_DATA
 """A size that only the graph knows. Nothing is assumed of it, not even that two are equal."""
 
-Size: TypeAlias = "int | torch.SymInt | _Unknown"
-Sizes: TypeAlias = tuple[Any, ...]
+type Size = "int | torch.SymInt | _Unknown"
+type Sizes = tuple[Any, ...]
 
 
 def hint(size: Any) -> Any:

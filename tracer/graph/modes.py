@@ -8,7 +8,7 @@ import contextlib
 import enum
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
@@ -21,8 +21,8 @@ from tracer.internals import SWITCHES
 _IN_GLOBAL_STATE = (torch.is_grad_enabled, torch.is_autocast_enabled, torch.get_default_dtype)
 _HOOKS_OF_TORCH = ("torch.utils.checkpoint", "torch.autograd.graph")
 
-Switch: TypeAlias = tuple[Any, ...]  # a setter, and the arguments before the setting
-Settings: TypeAlias = dict[Switch, Any]
+type Switch = tuple[Any, ...]  # a setter, and the arguments before the setting
+type Settings = dict[Switch, Any]
 GRAD_MODE: Switch = (internals.set_grad_enabled,)
 
 

@@ -1,9 +1,7 @@
 """One operation as a question about metadata, and the form of the answer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 
@@ -58,7 +56,7 @@ class Group(NamedTuple):
     items: list[Result]
 
 
-Result: TypeAlias = "NewTensor | SameTensor | NumberFromData | Group | object"
+type Result = "NewTensor | SameTensor | NumberFromData | Group | object"
 """Anything else is a constant."""
 
 

@@ -1,7 +1,5 @@
 """One fx graph under construction: the main one, or the body of a higher-order op."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

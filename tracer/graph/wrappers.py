@@ -1,30 +1,25 @@
 """Wrapper subclasses, which `__tensor_flatten__` takes apart into inner tensors and a context."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 
 from tracer import internals
 
-_Part = TypeVar("_Part")
-_Other = TypeVar("_Other")
-
 
 @dataclasses.dataclass(frozen=True)
-class Wrapper(Generic[_Part]):
+class Wrapper[Part]:
     """One level of a wrapper. What stands for each inner tensor is up to whoever describes it."""
 
     cls: Any
-    tensors: tuple[tuple[str, _Part], ...]
+    tensors: tuple[tuple[str, Part], ...]
     objects: tuple[tuple[str, object], ...] = dataclasses.field(hash=False)  # the parts that are not tensors
     context: object = dataclasses.field(hash=False)
 
     @staticmethod
-    def of(wrapper: Any, describe: Callable[[str, torch.Tensor], _Other]) -> Wrapper[_Other]:
+    def of[Other](wrapper: Any, describe: Callable[[str, torch.Tensor], Other]) -> Wrapper[Other]:
         names, context = wrapper.__tensor_flatten__()
         parts = [(name, getattr(wrapper, name)) for name in names]
         tensors = [(name, describe(name, part)) for name, part in parts if isinstance(part, torch.Tensor)]
@@ -32,7 +27,7 @@ class Wrapper(Generic[_Part]):
         copy = internals.pytree.tree_map(lambda leaf: leaf, context)  # since a list in it could be changed
         return Wrapper(type(wrapper), tuple(tensors), tuple(objects), copy)
 
-    def build(self, make: Callable[[str, _Part], torch.Tensor], shape: Any, strides: Any) -> torch.Tensor:
+    def build(self, make: Callable[[str, Part], torch.Tensor], shape: Any, strides: Any) -> torch.Tensor:
         parts = {name: make(name, part) for name, part in self.tensors} | dict(self.objects)
         if self.is_jagged:  # which reads its ragged size from the shape
             shape = [parts.get("_lengths", parts["_offsets"]).get_nested_int()] * len(shape)  # type: ignore[attr-defined]

@@ -1,7 +1,5 @@
 """Reads and writes the parts of objects. A write to an outside object only enters the journal."""
 
-from __future__ import annotations
-
 import threading
 import types
 from collections.abc import Iterable
@@ -132,7 +130,7 @@ class Heap(Outside):
         if source.is_constant and _never_changes(real := self.gate.pin(source)):
             try:
                 found = self.pinned(bind_in_c(descriptor, real))
-            except (AttributeError, ValueError):  # an unset field, or an empty cell
+            except AttributeError, ValueError:  # an unset field, or an empty cell
                 found = MISSING
         else:
             found = self.gate.field(source, descriptor, self._is_plain_attribute(owner.cls, descriptor)) or MISSING

@@ -4,15 +4,13 @@ Constants stand for themselves, and so do tuples and slices of values. An `Input
 value that nothing has looked at yet. The rest are here.
 """
 
-from __future__ import annotations
-
 import enum
 import operator
 import re
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple, TypeAlias, TypeGuard
+from typing import Any, Final, NamedTuple, TypeGuard
 
 import numpy
 import torch
@@ -20,16 +18,16 @@ import torch
 from tracer.facts.inputs import Input
 from tracer.lowering.steps import Scope
 
-Scalar: TypeAlias = "int | float | complex | str | bytes | numpy.generic | None"
-Descriptor: TypeAlias = "types.GetSetDescriptorType | types.MemberDescriptorType"
-TorchSetting: TypeAlias = "torch.dtype | torch.device | torch.layout | torch.memory_format | torch.finfo | torch.iinfo"
-Definition: TypeAlias = "type | types.ModuleType | types.CodeType | types.UnionType | Scope | Callable[..., object]"
-Static: TypeAlias = (
+type Scalar = "int | float | complex | str | bytes | numpy.generic | None"
+type Descriptor = "types.GetSetDescriptorType | types.MemberDescriptorType"
+type TorchSetting = "torch.dtype | torch.device | torch.layout | torch.memory_format | torch.finfo | torch.iinfo"
+type Definition = "type | types.ModuleType | types.CodeType | types.UnionType | Scope | Callable[..., object]"
+type Static = (
     "Scalar | Definition | Descriptor | TorchSetting | enum.Enum | range | re.Pattern[Any] | types.EllipsisType"
 )
 """Real objects that stand for themselves."""
 
-Value: TypeAlias = "Input | Obj | Bound | Sym | Identity | tuple[Value, ...] | slice | Static"
+type Value = "Input | Obj | Bound | Sym | Identity | tuple[Value, ...] | slice | Static"
 
 
 class _Sentinel(enum.Enum):

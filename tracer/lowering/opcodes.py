@@ -1,19 +1,15 @@
-"""The meaning of each opcode of CPython 3.11 to 3.14, in neutral operations."""
-
-from __future__ import annotations
+"""The meaning of each opcode of CPython 3.15, in neutral operations."""
 
 import builtins
 import functools
+import opcode
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from tracer.lowering import routine as op
 from tracer.lowering import steps
 from tracer.lowering.routine import DONE, NO_SELF, NULL, UNBOUND, Op, Routine
-
-VERSION = sys.version_info[:2]
 
 
 class Refused(Exception):
@@ -28,7 +24,6 @@ class Context:
         self.names = routine.code.co_names
         self.constants = routine.code.co_consts
         self.previous = ""
-        self.keyword_names: tuple[str, ...] = ()
 
 
 Lowering = Callable[[int, Context], list[Op]]
@@ -37,12 +32,12 @@ LOWERINGS: dict[str, Lowering] = {}
 REFUSED = {
     name: construct
     for construct, names in {
-        "`async` code": "GET_AITER GET_ANEXT GET_AWAITABLE BEFORE_ASYNC_WITH END_ASYNC_FOR ASYNC_GEN_WRAP",
-        "`except*`": "CHECK_EG_MATCH PREP_RERAISE_STAR",
+        "`async` code": "GET_AITER GET_ANEXT GET_AWAITABLE END_ASYNC_FOR",
+        "`except*`": "CHECK_EG_MATCH",
         "`except*` or type parameters": "CALL_INTRINSIC_2",
         "a template string": "BUILD_TEMPLATE BUILD_INTERPOLATION",
-        "the code of a module or of a type parameter": "LOAD_FROM_DICT_OR_GLOBALS IMPORT_STAR PRINT_EXPR",
-        "an opcode private to CPython": "CACHE RESERVED INTERPRETER_EXIT ENTER_EXECUTOR EXIT_INIT_CHECK",
+        "the code of a module or of a type parameter": "LOAD_FROM_DICT_OR_GLOBALS",
+        "an opcode private to CPython": "CACHE RESERVED INTERPRETER_EXIT ENTER_EXECUTOR EXIT_INIT_CHECK TRACE_RECORD",
     }.items()
     for name in names.split()
 }
@@ -100,26 +95,21 @@ STORE_ITEM = [apply_at(operator.setitem, (2, 1, 3), 3), POP]
 _FIXED: dict[str, list[Op]] = {
     # Free variables are copied when a frame is made, and exceptions thrown into a `yield from`
     # are sent to the delegate, so CLEANUP_THROW is never reached.
-    "NOP RESUME PRECALL EXTENDED_ARG NOT_TAKEN COPY_FREE_VARS END_SEND CLEANUP_THROW": [],
-    "END_FOR": [POP] if VERSION == (3, 12) else [],
-    "POP_TOP POP_ITER": [POP],
+    "NOP RESUME EXTENDED_ARG NOT_TAKEN COPY_FREE_VARS END_FOR END_SEND CLEANUP_THROW": [],
+    "POP_TOP": [POP],
+    "POP_ITER": [POP, POP],
     "PUSH_NULL": [const(NULL)],
     "RETURN_GENERATOR": [const(None)],
     "RETURN_VALUE": [RETURN],
     "TO_BOOL": [TRUTH],
     "UNARY_NOT": [apply(operator.not_, 1)],
-    "UNARY_POSITIVE": [apply(operator.pos, 1)],
     "UNARY_NEGATIVE": [apply(operator.neg, 1)],
     "UNARY_INVERT": [apply(operator.invert, 1)],
-    "BINARY_SUBSCR": [apply(operator.getitem, 2)],
     "BINARY_SLICE": [apply(slice, 2), apply(operator.getitem, 2)],
     "STORE_SUBSCR": STORE_ITEM,
     "STORE_SLICE": [apply(slice, 2), *STORE_ITEM],
     "DELETE_SUBSCR": [apply(operator.delitem, 2), POP],
-    "GET_ITER GET_YIELD_FROM_ITER": [apply(iter, 1)],
     "GET_LEN": [copy(1), apply(len, 1)],
-    "LIST_TO_TUPLE": [apply(tuple, 1)],
-    "LOAD_ASSERTION_ERROR": [const(AssertionError)],
     "LOAD_BUILD_CLASS": [const(builtins.__build_class__)],
     "FORMAT_SIMPLE": [apply(format, 1)],
     "FORMAT_WITH_SPEC": [apply(format, 2)],
@@ -130,8 +120,7 @@ _FIXED: dict[str, list[Op]] = {
     "POP_EXCEPT": [(op.END_HANDLER, None, None)],
     "RERAISE": [(op.RAISE, False, None)],
     "CHECK_EXC_MATCH": [apply_at(steps.exception_matches, (2, 1), 1)],
-    "BEFORE_WITH": [apply(steps.enter_context, 1), SPREAD],
-    "WITH_EXCEPT_START": [apply_at(steps.exit_context, (5 if VERSION >= (3, 14) else 4, 1), 0)],
+    "WITH_EXCEPT_START": [apply_at(steps.exit_context, (5, 1), 0)],
 }
 
 
@@ -146,17 +135,11 @@ for _names, _ops in _FIXED.items():
 # Constants and variables
 
 lowers("LOAD_CONST")(lambda index, context: [const(context.constants[index])])
-lowers("RETURN_CONST")(lambda index, context: [const(context.constants[index]), RETURN])
+lowers("LOAD_COMMON_CONSTANT")(lambda which, _: [const(vars(opcode)["_common_constants"][which])])
 lowers("LOAD_SMALL_INT")(lambda value, _: [const(value)])
 lowers("COPY")(lambda depth, _: [copy(depth)])
 lowers("SWAP")(lambda depth, _: [swap(depth)])
-lowers("LOAD_CLOSURE")(lambda slot, _: [(op.LOAD_SLOT, slot, None)])
 lowers("LOAD_DEREF")(lambda slot, _: [(op.LOAD_CELL, slot, None)])
-
-
-@lowers("LOAD_COMMON_CONSTANT")
-def _common_constant(which: int, _: Context) -> list[Op]:
-    return [const((AssertionError, NotImplementedError, tuple, all, any)[which])]
 
 
 @lowers("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
@@ -213,16 +196,13 @@ def _load_global(argument: int, context: Context) -> list[Op]:
         ops += [(op.LOAD_SLOT, slot, None) for slot in range(len(routine.slot_names))]
         ops += [(op.PACK, len(routine.slot_names), None), const(routine.slot_names), const(routine.code)]
         ops += [*GLOBALS, apply(steps.bind_to_frame, 5)]
-    return _with_null(ops) if for_call else ops
-
-
-def _with_null(callee: list[Op]) -> list[Op]:
-    return [*callee, const(NULL)] if VERSION >= (3, 13) else [const(NULL), *callee]
+    return ops + [const(NULL)] * for_call
 
 
 named("STORE_GLOBAL")(lambda name: [*GLOBALS, const(name), *STORE_ITEM])
 named("DELETE_GLOBAL")(lambda name: [*GLOBALS, const(name), apply(steps.delete_global, 2), POP])
-named("IMPORT_NAME")(lambda name: [const(name), SCOPE, apply(steps.import_module, 4)])
+# Only the code of a module can import lazily, so the two flags below the name do not matter.
+lowers("IMPORT_NAME")(lambda name, context: [const(context.names[name >> 2]), SCOPE, apply(steps.import_module, 4)])
 named("IMPORT_FROM")(lambda name: [copy(1), const(name), apply(steps.import_from, 2)])
 
 
@@ -238,10 +218,9 @@ named("DELETE_NAME")(lambda name: [NAMESPACE, const(name), apply(steps.delete_gl
 named("LOAD_NAME")(lambda name: [NAMESPACE, *GLOBALS, const(name), apply(steps.load_name, 3)])
 
 
-@lowers("LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+@lowers("LOAD_FROM_DICT_OR_DEREF")
 def _load_name_or_cell(slot: int, context: Context) -> list[Op]:
-    lookup = [const(context.routine.slot_names[slot]), (op.LOAD_CELL, slot, None), apply(dict.get, 3)]
-    return [NAMESPACE, *lookup] if VERSION == (3, 11) else lookup
+    return [const(context.routine.slot_names[slot]), (op.LOAD_CELL, slot, None), apply(dict.get, 3)]
 
 
 # Attributes and operators
@@ -251,14 +230,7 @@ def _attribute(name: str, for_call: int) -> list[Op]:
     return [(op.LOAD_ATTRIBUTE, name, None), *[const(NO_SELF)] * for_call]
 
 
-@lowers("LOAD_ATTR")
-def _load_attribute(argument: int, context: Context) -> list[Op]:
-    if VERSION == (3, 11):
-        return _attribute(context.names[argument], False)
-    return _attribute(context.names[argument >> 1], argument & 1)
-
-
-named("LOAD_METHOD")(lambda name: _attribute(name, True))
+lowers("LOAD_ATTR")(lambda argument, context: _attribute(context.names[argument >> 1], argument & 1))
 named("STORE_ATTR")(lambda name: [const(name), apply_at(setattr, (2, 1, 3), 3), POP])
 named("DELETE_ATTR")(lambda name: [const(name), apply(delattr, 2), POP])
 
@@ -271,7 +243,7 @@ def _load_super_attribute(argument: int, context: Context) -> list[Op]:
 @lowers("LOAD_SPECIAL")
 def _load_special(which: int, _: Context) -> list[Op]:
     if which > 1:
-        raise Refused(REFUSED["BEFORE_ASYNC_WITH"])
+        raise Refused(REFUSED["GET_AWAITABLE"])
     return [const(("__enter__", "__exit__")[which]), apply(steps.context_method, 2), const(NULL)]
 
 
@@ -290,8 +262,7 @@ _COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt,
 
 @lowers("COMPARE_OP")
 def _compare(argument: int, _: Context) -> list[Op]:
-    comparison = _COMPARISONS[argument >> {(3, 11): 0, (3, 12): 4}.get(VERSION, 5)]
-    return [apply(comparison, 2)] + [TRUTH] * bool(VERSION >= (3, 13) and argument & 16)
+    return [apply(_COMPARISONS[argument >> 5], 2)] + [TRUTH] * bool(argument & 16)
 
 
 @lowers("CONTAINS_OP")
@@ -299,8 +270,8 @@ def _contains(negated: int, _: Context) -> list[Op]:
     return [apply_at(operator.contains, (1, 2), 2)] + [apply(operator.not_, 1)] * negated
 
 
-# The first turns StopIteration into RuntimeError, which the interpreter does on every version.
-_INTRINSICS = {3: [], 5: _FIXED["UNARY_POSITIVE"], 6: _FIXED["LIST_TO_TUPLE"]}
+# The first turns StopIteration into RuntimeError, which the interpreter does itself.
+_INTRINSICS = {3: [], 5: [apply(operator.pos, 1)], 6: [apply(tuple, 1)]}
 
 
 @lowers("CALL_INTRINSIC_1")
@@ -328,14 +299,9 @@ lowers("UNPACK_SEQUENCE")(lambda count, _: [const(count), apply(steps.unpack, 2)
 lowers("MATCH_CLASS")(lambda count, _: [const(count), apply(steps.match_class, 4)])
 
 
-@lowers("BUILD_CONST_KEY_MAP")
-def _dict_with_constant_keys(count: int, _: Context) -> list[Op]:
-    return [apply(steps.make_dict_from_keys, count + 1)]
-
-
 @lowers("DICT_MERGE")
 def _merge_keywords(depth: int, _: Context) -> list[Op]:
-    return [apply_at(steps.merge_keywords, (depth + 1, 1, depth + 3, depth + 4), 1), POP]
+    return [apply_at(steps.merge_keywords, (depth + 1, 1, depth + 4), 1), POP]
 
 
 @lowers("UNPACK_EX")
@@ -343,32 +309,16 @@ def _unpack_with_star(counts: int, _: Context) -> list[Op]:
     return [const(counts & 0xFF), const(counts >> 8), apply(steps.unpack_with_star, 3), SPREAD]
 
 
-_CONVERSIONS: list[list[Op]] = [[], [apply(str, 1)], [apply(repr, 1)], [apply(ascii, 1)]]
-lowers("CONVERT_VALUE")(lambda which, _: _CONVERSIONS[which])
-
-
-@lowers("FORMAT_VALUE")
-def _format(flags: int, _: Context) -> list[Op]:
-    conversion = _CONVERSIONS[flags & 3]
-    if flags & 4:
-        return [swap(2), *conversion, swap(2), apply(format, 2)]
-    return [*conversion, apply(format, 1)]
+lowers("CONVERT_VALUE")(lambda which, _: [apply((str, repr, ascii)[which - 1], 1)])
 
 
 # Calls and functions
 
 
-@lowers("KW_NAMES")
-def _keyword_names(index: int, context: Context) -> list[Op]:
-    context.keyword_names = context.constants[index]
-    return []
-
-
 @lowers("CALL")
 def _call(count: int, context: Context) -> list[Op]:
-    names, context.keyword_names = context.keyword_names, ()
     routine = context.routine
-    loads_super = count == 0 and routine.ops[-2:] == _with_null([(op.LOAD_GLOBAL, "super", None)])
+    loads_super = count == 0 and routine.ops[-2:] == [(op.LOAD_GLOBAL, "super", None), const(NULL)]
     if loads_super and routine.code.co_argcount and "__class__" in routine.code.co_freevars:
         first_is_cell = routine.slot_names[0] in routine.code.co_cellvars
         first = (op.LOAD_CELL if first_is_cell else op.LOAD_LOCAL, 0, None)
@@ -377,7 +327,7 @@ def _call(count: int, context: Context) -> list[Op]:
             first,
             (op.CALL, 4, ()),
         ]
-    return [(op.CALL, count + 2, names)]
+    return [(op.CALL, count + 2, ())]
 
 
 @lowers("CALL_KW")
@@ -386,61 +336,41 @@ def _call_with_keywords(count: int, context: Context) -> list[Op]:
     return [POP, (op.CALL, count + 2, names)]
 
 
-@lowers("CALL_FUNCTION_EX")
-def _call_spread(has_keywords: int, _: Context) -> list[Op]:
-    call: Op = (op.CALL_SPREAD, None, None)
-    if VERSION >= (3, 14) or has_keywords:
-        return [swap(2), apply(tuple, 1), swap(2), call]
-    return [apply(tuple, 1), const(NULL), call]
-
-
-_FUNCTION_PARTS = {1: "__defaults__", 2: "__kwdefaults__", 4: "__annotations__", 8: "__closure__", 16: "__annotate__"}
-
-
-@lowers("MAKE_FUNCTION")
-def _make_function(flags: int, context: Context) -> list[Op]:
-    ops = [SCOPE, apply(steps.make_function, 2)]
-    for flag in (8, 4, 2, 1) if VERSION < (3, 13) else ():
-        if flags & flag:
-            ops += _set_function_part(flag, context)
-    return ops
-
-
-@lowers("SET_FUNCTION_ATTRIBUTE")
-def _set_function_part(flag: int, _: Context) -> list[Op]:
-    return [const(_FUNCTION_PARTS[flag]), apply(steps.with_function_part, 3)]
+lowers("CALL_FUNCTION_EX")(_always([swap(2), apply(tuple, 1), swap(2), (op.CALL_SPREAD, None, None)]))
+lowers("MAKE_FUNCTION")(_always([SCOPE, apply(steps.make_function, 2)]))
+_FUNCTION_PARTS = {1: "__defaults__", 2: "__kwdefaults__", 8: "__closure__", 16: "__annotate__"}
+lowers("SET_FUNCTION_ATTRIBUTE")(lambda flag, _: [const(_FUNCTION_PARTS[flag]), apply(steps.with_function_part, 3)])
 
 
 # Control flow
 
 lowers("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")(lambda target, _: [(op.JUMP, target, None)])
-lowers("SEND")(lambda target, _: [apply_at(steps.delegate, (2, 1), 1), (op.DELEGATE_EXIT, target, None)])
+lowers("SEND")(lambda target, _: [apply_at(steps.delegate, (3, 1), 1), (op.DELEGATE_EXIT, target, None)])
 lowers("YIELD_VALUE")(lambda _, context: [(op.YIELD, context.previous == "SEND", None)])
 
 
-def _branch(test: list[Op], taken_when: bool, cleanup: list[Op]) -> Lowering:
+def _branch(test: list[Op], taken_when: bool) -> Lowering:
     def lower(target: int, context: Context) -> list[Op]:
-        if test == [DECIDE] and context.routine.ops[-1] is TRUTH:  # from 3.13, the conversion is spelled out
+        if test == [DECIDE] and context.routine.ops[-1] is TRUTH:
             context.routine.ops[-1] = DECIDE
-        return [*test, (op.BRANCH, target, taken_when), *cleanup]
+        return [*test, (op.BRANCH, target, taken_when)]
 
     return lower
 
 
 _IS_NONE = [const(None), apply(operator.is_, 2)]
-for _jump in ("POP_JUMP", "POP_JUMP_FORWARD", "POP_JUMP_BACKWARD"):
-    lowers(f"{_jump}_IF_TRUE")(_branch([DECIDE], True, []))
-    lowers(f"{_jump}_IF_FALSE")(_branch([DECIDE], False, []))
-    lowers(f"{_jump}_IF_NONE")(_branch(_IS_NONE, True, []))
-    lowers(f"{_jump}_IF_NOT_NONE")(_branch(_IS_NONE, False, []))
-lowers("JUMP_IF_TRUE_OR_POP")(_branch([copy(1), DECIDE], True, [POP]))
-lowers("JUMP_IF_FALSE_OR_POP")(_branch([copy(1), DECIDE], False, [POP]))
+lowers("POP_JUMP_IF_TRUE")(_branch([DECIDE], True))
+lowers("POP_JUMP_IF_FALSE")(_branch([DECIDE], False))
+lowers("POP_JUMP_IF_NONE")(_branch(_IS_NONE, True))
+lowers("POP_JUMP_IF_NOT_NONE")(_branch(_IS_NONE, False))
+lowers("FOR_ITER")(lambda target, _: [const(DONE), apply_at(next, (3, 1), 1), (op.LOOP_EXIT, target, None)])
 
 
-@lowers("FOR_ITER")
-def _for_iter(target: int, _: Context) -> list[Op]:
-    pops = 2 if VERSION == (3, 11) else 1  # later versions pop the iterator at the target
-    return [const(DONE), apply_at(next, (2, 1), 1), (op.LOOP_EXIT, target, pops)]
+@lowers("GET_ITER")
+def _iterate(_: int, context: Context) -> list[Op]:
+    """The NULL stands where CPython may keep an index. A generator expression gets its first iterator ready made."""
+    is_given = context.routine.is_generator_expression and len(context.routine.ops) == 1
+    return [const(NULL)] if is_given else [apply(iter, 1), const(NULL)]
 
 
 @lowers("RAISE_VARARGS")

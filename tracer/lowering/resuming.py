@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from tracer.lowering.opcodes import VERSION
-from tracer.lowering.routine import NO_SELF, Marker, Routine
+from tracer.lowering.routine import Marker, Routine
 
 _EXTRA_STACK = 2  # for the chain of values, and the one that has just been taken from it
 
@@ -20,7 +19,6 @@ def resumed(
     routine: Routine, pc: int, namespace: dict[str, Any], slots: Sequence[Any], stack: Sequence[Any]
 ) -> Callable[[], Any]:
     """A call that runs a frame on from `pc`, which must be one of the routine's `entries`."""
-    stack = _as_cpython_has_it(stack)
     first_free = max(routine.first_free, 1)  # the first slot must take an argument
     cells = [CellType() if type(cell) is Marker else cell for cell in slots[first_free:]]
     entries = [*slots[:first_free], *stack]
@@ -34,14 +32,6 @@ def resumed(
     for entry in reversed(entries):
         chain = chain if type(entry) is Marker else (chain, entry)
     return functools.partial(FunctionType(code, namespace, closure=tuple(cells)), chain)
-
-
-def _as_cpython_has_it(stack: Sequence[Any]) -> list[Any]:
-    """Before 3.13, the padding of a call is below the callee."""
-    entries: list[Any] = []
-    for entry in stack:
-        entries.insert(-1 if entry is NO_SELF and VERSION < (3, 13) else len(entries), entry)
-    return entries
 
 
 def _assemble(routine: Routine, unit: int, slots: Sequence[bool], stack: Sequence[bool]) -> CodeType:

@@ -1,7 +1,5 @@
 """The neutral instruction set, and a code object translated into it."""
 
-from __future__ import annotations
-
 import copy
 import enum
 import functools
@@ -39,7 +37,7 @@ STORE_LOCAL: Final = 2  # pop into slot a
 POP: Final = 3
 LOAD_GLOBAL: Final = 4  # push the global or builtin named a
 BRANCH: Final = 5  # pop a bool, and go to a if it is b
-LOOP_EXIT: Final = 6  # if DONE is on top, pop b entries and go to a
+LOOP_EXIT: Final = 6  # if DONE is on top, pop it and go to a
 JUMP: Final = 7  # go to a
 RETURN: Final = 8
 LOAD_CELL: Final = 9  # push the contents of the cell in slot a
@@ -97,6 +95,7 @@ class Routine:
         if not code.co_flags & inspect.CO_OPTIMIZED:
             self.slot_names += ("<namespace>",)
         self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+        self.is_generator_expression = self.is_generator and code.co_varnames[:1] == (".0",)
         self.takes_args = bool(code.co_flags & inspect.CO_VARARGS)
         self.takes_kwargs = bool(code.co_flags & inspect.CO_VARKEYWORDS)
         self.only_positional = not (self.takes_args or self.takes_kwargs or code.co_kwonlyargcount)

@@ -4,7 +4,6 @@ These run as they are after a graph break. In a capture they are traced, unless 
 shorter way to the same answer.
 """
 
-from __future__ import annotations
 import __future__
 
 import builtins
@@ -18,7 +17,6 @@ from tracer.lowering.routine import ABSENT, DONE, UNBOUND, Marker
 _SEQUENCE_FLAG = 1 << 5
 _MAPPING_FLAG = 1 << 6
 _MATCHES_SELF_FLAG = 1 << 22
-_REPORTS_EXCESS = sys.version_info >= (3, 14)
 
 
 class Scope:
@@ -128,8 +126,6 @@ def make_function(code: CodeType, scope: Scope) -> FunctionType:
 def with_function_part(part: Any, function: FunctionType, name: str) -> FunctionType:
     if name == "__closure__":  # read-only, and always the first part
         return FunctionType(function.__code__, function.__globals__, closure=part)
-    if name == "__annotations__":
-        part = make_dict(*part)
     setattr(function, name, part)
     return function
 
@@ -161,10 +157,6 @@ def make_dict(*keys_and_values: Any) -> dict[Any, Any]:
     return result
 
 
-def make_dict_from_keys(*values_then_keys: Any) -> dict[Any, Any]:
-    return dict(zip(values_then_keys[-1], values_then_keys, strict=False))
-
-
 def concatenate(*parts: str) -> str:
     return "".join(parts)
 
@@ -175,19 +167,18 @@ def merge_mapping(target: dict[Any, Any], mapping: Any) -> None:
     target.update(mapping)
 
 
-def merge_keywords(target: dict[Any, Any], mapping: Any, *callee_and_null: Any) -> None:
+def merge_keywords(target: dict[Any, Any], mapping: Any, callee: Any) -> None:
     if not hasattr(mapping, "keys"):
         problem = f"argument after ** must be a mapping, not {type(mapping).__name__}"
-        raise TypeError(f"{_callee_name(*callee_and_null)} {problem}")
+        raise TypeError(f"{_callee_name(callee)} {problem}")
     for key, value in dict(mapping).items() if isinstance(mapping, dict) else [(k, mapping[k]) for k in mapping.keys()]:  # noqa: SIM118
         if key in target:
             problem = f"got multiple values for keyword argument {key!r}"
-            raise TypeError(f"{_callee_name(*callee_and_null)} {problem}")
+            raise TypeError(f"{_callee_name(callee)} {problem}")
         target[key] = value
 
 
-def _callee_name(first: Any, second: Any) -> str:
-    callee = first if callable(first) else second
+def _callee_name(callee: Any) -> str:
     module = getattr(callee, "__module__", None)
     prefix = "" if module in (None, builtins.__name__) else f"{module}."
     return f"{prefix}{callee.__qualname__}()" if hasattr(callee, "__qualname__") else str(callee)
@@ -209,8 +200,7 @@ def unpack(iterable: Any, count: int) -> tuple[Any, ...]:
             raise ValueError(f"not enough values to unpack (expected {count}, got {len(items)})")
         items.append(item)
     if next(iterator, DONE) is not DONE:
-        sized = _REPORTS_EXCESS and type(iterable) in (list, tuple, dict)
-        got = f", got {len(iterable)}" if sized else ""
+        got = f", got {len(iterable)}" if type(iterable) in (list, tuple, dict) else ""
         raise ValueError(f"too many values to unpack (expected {count}{got})")
     return tuple(items)
 
@@ -281,15 +271,8 @@ def context_method(manager: object, name: str) -> Any:
     method = special_method(manager, name)
     if method is ABSENT:
         problem = f"{type(manager).__name__!r} object does not support the context manager protocol"
-        names_method = name == "__exit__" or _REPORTS_EXCESS
-        raise TypeError(f"{problem} (missed {name} method)" if names_method else problem)
+        raise TypeError(f"{problem} (missed {name} method)")
     return method
-
-
-def enter_context(manager: object) -> tuple[Any, Any]:
-    enter = context_method(manager, "__enter__")
-    leave = context_method(manager, "__exit__")
-    return enter(), leave
 
 
 def exit_context(leave: Callable[..., Any], error: BaseException) -> Any:
@@ -330,6 +313,11 @@ def exception_to_reraise(handled: BaseException | None) -> BaseException:
     if error is None:
         raise RuntimeError("No active exception to reraise")
     return error
+
+
+def generator_over(expression: Callable[[Any], Any], iterator: Any) -> Any:
+    """Call a generator expression whose first iterable has been asked for its iterator already."""
+    return expression(type("Iterable", (), {"__iter__": lambda _: iterator})())
 
 
 def delegate(iterator: Any, sent: Any) -> tuple[bool, Any]:

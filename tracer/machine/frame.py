@@ -1,7 +1,5 @@
 """Frames, which are plain data."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -166,7 +166,7 @@ def _advance(space: Space) -> Any:
                     stack.pop()
                 elif kind == LOOP_EXIT:
                     if stack[-1] is DONE:
-                        del stack[-b:]
+                        stack.pop()
                         pc = a
                 elif kind == RETURN:
                     value = stack.pop()
@@ -205,18 +205,16 @@ def _advance(space: Space) -> Any:
             elif kind == CALL:
                 function, *args = stack[-a:]
                 del stack[-a:]
-                if function is NULL:
-                    function = args.pop(0)
-                elif args[0] is NO_SELF or args[0] is NULL:
+                if args[0] is NO_SELF or args[0] is NULL:
                     del args[0]
                 if b:
                     kwargs = dict(zip(b, args[-len(b) :], strict=True))
                     del args[-len(b) :]
             else:
-                first, second, packed, mapping = stack[-4:]
+                function, _, packed, mapping = stack[-4:]
                 del stack[-4:]
                 frame.pc = pc
-                function, args = second if first is NULL else first, space.force(packed)
+                args = space.force(packed)
                 if mapping is not NULL:
                     kwargs = space.keywords(mapping)
 
@@ -226,7 +224,7 @@ def _advance(space: Space) -> Any:
                 if space.step >= space.last_step:
                     space.reach_last_step()
                 result = call(function, args, kwargs)
-            except (GiveUp, InvalidControlFlow):
+            except GiveUp, InvalidControlFlow:
                 raise
             except Unsupported as cause:
                 raise Break(cause, Call(function, args, kwargs)) from None
@@ -272,7 +270,7 @@ def _execute_rare(space: Space, frame: Frame, kind: int, a: Any) -> None:
     elif kind == DELEGATE_EXIT:
         finished, value = stack.pop()
         if finished:
-            stack.pop()
+            del stack[-2:]
             frame.pc = a
         stack.append(value)
     elif kind == LOAD_SCOPE:

@@ -1,7 +1,5 @@
 """Where all the frames of a call stand, apart from the values that they hold."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """`explain`. It imports rich only when a report is printed."""
 
-from __future__ import annotations
-
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

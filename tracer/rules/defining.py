@@ -1,11 +1,9 @@
 """The decorators with which rules are entered in the rulebook."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tracer.errors import DEFAULT_HINT, Unsupported
 from tracer.heap.values import Value
@@ -14,11 +12,10 @@ from tracer.space.rulebook import Outcome, Rule, offer
 from tracer.space.space import Space
 
 _CHANGE_A_DICT = ("__setitem__", "__delitem__", "pop", "popitem", "setdefault", "clear")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def rule(*originals: object) -> Callable[[_Function], _Function]:
-    def register(handler: _Function) -> _Function:
+def rule[Function: Callable[..., Any]](*originals: object) -> Callable[[Function], Function]:
+    def register(handler: Function) -> Function:
         for original in originals:
             assert id(original) not in rulebook.RULES, f"{original} has two rules"
             rulebook.RULES[id(original)] = (original, handler)
@@ -27,10 +24,12 @@ def rule(*originals: object) -> Callable[[_Function], _Function]:
     return register
 
 
-def method(classes: type | tuple[type, ...], names: str) -> Callable[[_Function], _Function]:
+def method[Function: Callable[..., Any]](
+    classes: type | tuple[type, ...], names: str
+) -> Callable[[Function], Function]:
     """A rule for C methods. It gets its first argument forced, and of the right class."""
 
-    def register(handler: _Function) -> _Function:
+    def register(handler: Function) -> Function:
         for cls in classes if isinstance(classes, tuple) else (classes,):
             for name in names.split():
                 if vars(cls).get(name) is not None:
@@ -55,17 +54,17 @@ def check_owner(space: Space, cls: type, owner: Value) -> None:
         raise Unsupported(f"a method of {cls.__name__} is called on something else")
 
 
-def function_rule(module: str, *names: str) -> Callable[[_Function], _Function]:
+def function_rule[Function: Callable[..., Any]](module: str, *names: str) -> Callable[[Function], Function]:
     """A rule for Python functions. It gets the function before the arguments."""
 
-    def register(handler: _Function) -> _Function:
+    def register(handler: Function) -> Function:
         rulebook.FUNCTION_RULES.update({(module, name): handler for name in names})
         return handler
 
     return register
 
 
-def family(finder: _Function) -> _Function:
+def family[Function: Callable[..., Any]](finder: Function) -> Function:
     rulebook.FAMILY_RULES.append(finder)
     return finder
 
@@ -87,7 +86,7 @@ def refusal(reason: str, hint: str = DEFAULT_HINT) -> Rule:
     return refuse
 
 
-def indivisible(helper: _Function) -> _Function:
+def indivisible[Function: Callable[..., Any]](helper: Function) -> Function:
     """Marks traced Python that has no meaning outside a capture, so no break may leave it open."""
     rulebook.INDIVISIBLE.add((helper.__code__.co_filename, helper.__code__.co_qualname))
     return helper

@@ -13,9 +13,9 @@ from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import lower
 from tracer.lowering.routine import UNBOUND
-from tracer.lowering.steps import Scope, is_our_module
+from tracer.lowering.steps import Scope, generator_over, is_our_module
 from tracer.machine.frame import Frame, GeneratorFrame
-from tracer.rules.defining import check_owner
+from tracer.rules.defining import check_owner, rule
 from tracer.rules.tensors import overrides
 from tracer.settings import config
 from tracer.space import binding, rulebook
@@ -81,6 +81,8 @@ class _PythonFunction:
 
     def enter(self, space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
         routine = self.routine
+        if routine.is_generator_expression and routine.refusal is None:
+            return space.then(space.call(iter, args), generator_over, self.function)
         if routine.refusal is not None:
             raise Unsupported(f"`{routine.code.co_qualname}` uses {routine.refusal}")
         if routine.only_positional and not kwargs and len(args) == routine.code.co_argcount:
@@ -95,10 +97,19 @@ class _PythonFunction:
             slots = [*bound, *self.cells]
         if not routine.is_generator:
             return Frame(routine, self.scope, slots, space.step)
-        frame = GeneratorFrame(routine, self.scope, slots, space.step)
-        frame.origin = (self.function, args, kwargs)
+        return self.make_generator(space, slots, (self.function, args, kwargs))
+
+    def make_generator(self, space: Space, slots: list[Any], origin: tuple[Any, ...]) -> Obj:
+        frame = GeneratorFrame(self.routine, self.scope, slots, space.step)
+        frame.origin = origin
         space.generators.append(space.new(types.GeneratorType, frame))
         return space.generators[-1]
+
+
+@rule(generator_over)
+def _make_generator(space: Space, expression: Value, iterator: Value) -> Obj:
+    callee = _PythonFunction(space, space.as_object(expression))
+    return callee.make_generator(space, [iterator, *callee.padding], (generator_over, (expression, iterator), {}))
 
 
 def _call_special(special: Rule, function: Value, space: Space, /, *args: Value, **kwargs: Value) -> Outcome:

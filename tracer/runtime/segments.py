@@ -1,7 +1,5 @@
 """The captures of one compiled function, and when to make another."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import logging
@@ -249,7 +247,7 @@ class Cache:
         except Unsupported as cause:
             listening.announce_refusal(self.function, segment.position.stack, cause)
             raise
-        except (InternalError, BackendError):
+        except InternalError, BackendError:
             raise
         except Exception as bug:
             raise InternalError(f"a bug in polytrace was hit while compiling {self.name}: {bug!r}") from bug

@@ -1,7 +1,5 @@
 """Folding: calls a pure function for real, on copies of arguments that are known in full."""
 
-from __future__ import annotations
-
 import collections
 import enum
 import re

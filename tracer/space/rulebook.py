@@ -1,11 +1,9 @@
 """The tables that say what a callable does. `tracer.rules` fills them."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, Final, TypeAlias
+from typing import Any, Final
 
 from tracer.heap.values import Obj, TensorValue, Value
 from tracer.machine.frame import Frame
@@ -17,10 +15,10 @@ class _Answer(enum.Enum):
 
 DECLINED: Final = _Answer.DECLINED
 
-Outcome: TypeAlias = "Value | Frame"
+type Outcome = "Value | Frame"
 """What a call gives: its result, or a frame that will return it."""
 
-Rule: TypeAlias = "Callable[..., Outcome]"
+type Rule = "Callable[..., Outcome]"
 """Takes the space and the arguments of a call. It may also give DECLINED."""
 
 RULES: dict[int, tuple[object, Rule]] = {}

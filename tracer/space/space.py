@@ -1,11 +1,9 @@
 """The space in which a capture runs: calls, exceptions and variables, over the heap and the graph."""
 
-from __future__ import annotations
-
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from polyfills.naming import name_of, type_name
 from tracer.errors import BreakEarlier, GiveUp, Retry, Unsupported
@@ -27,9 +25,7 @@ from tracer.space.rulebook import DECLINED, Outcome, Rule, has_started
 from tracer.space.usage import PolyfillUsage
 from tracer.space.variables import Variables
 
-_State = TypeVar("_State", bound="RuleState")
 _LONGEST_CHAIN = 100  # of contexts
-_Result = TypeVar("_Result")
 
 
 class RuleState:
@@ -63,9 +59,9 @@ class Space(Heap):
         self._find_handlers = find_handlers
         self._handlers: dict[int, tuple[list[Rule], object]] = {}
 
-    def state(self, kind: type[_State]) -> _State:
+    def state[State: RuleState](self, kind: type[State]) -> State:
         """The one instance of `kind` in this capture."""
-        found: _State | None = self._states.get(kind)
+        found: State | None = self._states.get(kind)
         if found is None:
             found = self._states[kind] = kind(self)
             self.before_commit.append(found.commit)
@@ -168,11 +164,11 @@ class Space(Heap):
         except NotStatic:
             return DECLINED
 
-    def native(self, function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+    def native[Result](self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         """Call a real function. What it raises becomes the traced program's exception."""
         try:
             return function(*args, **kwargs)
-        except (Unsupported, Raised, BreakEarlier, Retry):
+        except Unsupported, Raised, BreakEarlier, Retry:
             raise
         except Exception as error:
             raise self.adopt_error(error) from None

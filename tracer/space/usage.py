@@ -1,11 +1,10 @@
 """Which polyfills a capture used, and how."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from tracer.errors import Location
 
-Use: TypeAlias = tuple[Callable[..., object], tuple[Location, ...]]
+type Use = tuple[Callable[..., object], tuple[Location, ...]]
 """A polyfilled function, with the frames that called it if anything is listening."""
 
 

@@ -1,7 +1,5 @@
 """Setting and deleting attributes."""
 
-from __future__ import annotations
-
 import threading
 import types
 from typing import Any

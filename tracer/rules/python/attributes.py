@@ -1,7 +1,5 @@
 """Looking attributes up."""
 
-from __future__ import annotations
-
 import types
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The builtins that ask one special method for a truth, a number or a hash."""
 
-from __future__ import annotations
-
 import math
 import operator
 import sys

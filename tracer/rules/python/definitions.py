@@ -4,8 +4,6 @@ A new class is a real but hollow one, whose attributes the heap keeps as values.
 the capture, so only classes that nothing else hears of are made: no hooks, and no metaclass but autograd's.
 """
 
-from __future__ import annotations
-
 import builtins
 import types
 from typing import Any

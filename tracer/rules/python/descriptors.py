@@ -1,7 +1,5 @@
 """What a class attribute gives when it is read through an instance or through the class."""
 
-from __future__ import annotations
-
 import types
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Exception objects. Their `data` is their arguments."""
 
-from __future__ import annotations
-
 import sys
 import types
 from typing import Any

@@ -1,7 +1,5 @@
 """Generators made in the capture. Each is a frame that is pushed to resume it."""
 
-from __future__ import annotations
-
 import types
 from collections.abc import Generator
 from typing import Any
@@ -77,22 +75,6 @@ def _close(space: Space, generator: Obj) -> Outcome:
     return DECLINED if generator.source else space.call(_throw_exit, (generator,))
 
 
-def _returns_on_close() -> bool:
-    def probe() -> Generator[None, None, bool]:
-        try:
-            yield
-        except GeneratorExit:
-            return True
-        return False
-
-    started: Any = probe()
-    next(started)
-    return bool(started.close())
-
-
-_RETURNS_ON_CLOSE = _returns_on_close()
-
-
 @indivisible
 def _throw_exit(generator: Any) -> Any:
     try:
@@ -100,7 +82,7 @@ def _throw_exit(generator: Any) -> Any:
     except GeneratorExit:
         return None
     except StopIteration as stop:
-        return stop.value if _RETURNS_ON_CLOSE else None
+        return stop.value
     raise RuntimeError("generator ignored GeneratorExit")
 
 
@@ -128,7 +110,7 @@ def _throw_into_delegate(iterator: Any, error: BaseException) -> tuple[bool, Any
     raise error  # with the context of the delegating generator
 
 
-def _finished_generator() -> Generator[None, None, None]:
+def _finished_generator() -> Generator[None]:
     generator = (item for item in (None,))
     generator.close()
     return generator

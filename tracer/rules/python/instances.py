@@ -1,7 +1,5 @@
 """Making instances, and taking them apart to copy them."""
 
-from __future__ import annotations
-
 import collections
 import copyreg
 import inspect

@@ -1,7 +1,5 @@
 """`iter`, `next` and `reversed`."""
 
-from __future__ import annotations
-
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -103,7 +101,7 @@ class _IndexIterator:
         if self._index >= 0:
             try:
                 item = self._sequence[self._index]
-            except (IndexError, StopIteration):
+            except IndexError, StopIteration:
                 self._index = -1
             else:
                 self._index += self._step

@@ -1,7 +1,5 @@
 """Finds the key of a dict or set that equals a given one, when Python code decides equality."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Collection

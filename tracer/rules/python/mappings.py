@@ -1,7 +1,5 @@
 """Dicts, their views and their read-only proxies."""
 
-from __future__ import annotations
-
 import collections
 import operator
 from types import MappingProxyType
@@ -32,7 +30,6 @@ def _new_dict(space: Space, keys: Any, values: Any) -> Value:
 
 
 rule(steps.make_dict)(lambda space, *pairs: _new_dict(space, pairs[::2], pairs[1::2]))
-rule(steps.make_dict_from_keys)(lambda space, *parts: _new_dict(space, space.force(parts[-1]), parts))
 
 
 @rule(dict)

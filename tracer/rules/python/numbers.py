@@ -1,7 +1,5 @@
 """Arithmetic on numbers that differ between calls. The guard or the graph does it in Python, so it is exact."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """Operators: which method is tried, in what order, and what happens when all decline."""
 
-from __future__ import annotations
-
 import collections
 import operator
 import types

@@ -1,7 +1,5 @@
 """Callables that are no more than the arguments that they were made from: `partial` and `operator`'s getters."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from typing import Any

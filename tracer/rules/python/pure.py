@@ -1,7 +1,5 @@
 """Functions whose result depends on their arguments alone. They are folded."""
 
-from __future__ import annotations
-
 import cmath
 import enum
 import functools

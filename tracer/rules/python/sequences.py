@@ -1,7 +1,5 @@
 """Lists, tuples and deques: the methods that move items without looking at them."""
 
-from __future__ import annotations
-
 import collections
 import math
 import operator

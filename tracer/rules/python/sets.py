@@ -1,7 +1,5 @@
 """Sets and frozensets."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Folds optree's flatten and unflatten on structure, and keeps its switch for dict order."""
 
-from __future__ import annotations
-
 import functools
 import types
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Folds `torch.utils._pytree` on structure. Whatever is declined here is traced as it is."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 from typing import Any

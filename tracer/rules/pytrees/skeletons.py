@@ -89,7 +89,7 @@ def fold_on_structure(space: Space, original: Any, run: Callable[[], Outcome]) -
         return DECLINED
     try:
         result = run()
-    except (NotStatic, Raised, Unsupported):
+    except NotStatic, Raised, Unsupported:
         return DECLINED
     space.polyfills.note_folded(original)
     return result

@@ -1,7 +1,5 @@
 """`flex_attention`. The functions that change scores and masks are traced on one position."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -4,8 +4,6 @@ Its `backward` may change anything, so it stays real Python, attached to the gra
 fuses the backward pass, a pure one is traced.
 """
 
-from __future__ import annotations
-
 import contextvars
 import operator
 import types

@@ -1,7 +1,5 @@
 """`backward` and `autograd.grad`, on history that the graph has made. The engine runs as one operation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

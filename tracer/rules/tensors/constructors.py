@@ -1,7 +1,5 @@
 """Making a tensor from Python's data, where the classes involved decide its dtype."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

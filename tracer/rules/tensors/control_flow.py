@@ -1,7 +1,5 @@
 """`cond` and `while_loop`, whose functions are traced into subgraphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The ways in which code talks to torch.compile, which we honour too."""
 
-from __future__ import annotations
-
 import functools
 import types
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Collectives and DTensor. A collective is an operation that cannot be undone, so it is never run a second time."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable

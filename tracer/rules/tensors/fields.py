@@ -1,7 +1,5 @@
 """The attributes of a tensor, and the methods that only read its shape."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sized

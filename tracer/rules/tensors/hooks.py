@@ -4,8 +4,6 @@ A hook may change anything, so it stays real Python, and is registered once the 
 output, whose uses autograd sees on any backend. Only for a backward pass inside the graph is it traced.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple

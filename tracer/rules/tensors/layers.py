@@ -1,7 +1,5 @@
 """Parts of `torch.nn` and `torch.optim` that branch on data, each in a form that gives the same without a branch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

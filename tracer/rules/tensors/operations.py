@@ -1,7 +1,5 @@
 """Torch functions, tensor methods and operators, which become nodes of the graph."""
 
-from __future__ import annotations
-
 import functools
 import operator
 import types
@@ -140,9 +138,7 @@ rulebook.OPERATORS[TensorValue] = _apply_operator
 function_rule("torch._tensor", "Tensor.__repr__", "Tensor.__format__", "Tensor.__array__")(
     refusal("Python reads the values in a tensor", "Return the tensor, and read it outside.")
 )
-rule(*filter(None, [getattr(torch._C, "_is_fake_tensor", None)]))(
-    lambda space, tensor: False if type(space.force(tensor)) is TensorValue else DECLINED
-)
+rule(torch._C._is_fake_tensor)(lambda space, tensor: False if type(space.force(tensor)) is TensorValue else DECLINED)
 
 
 @function_rule("torch._ops", "_Ops.__getattr__", "_OpNamespace.__getattr__", "OpOverloadPacket.__getattr__")

@@ -3,8 +3,6 @@
 That of a wrapper subclass is the exception. It belongs to that class's kernels, so the graph has the call as it is.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 import types
@@ -127,7 +125,7 @@ def _shown_as(name: str) -> Any:
                 original(spy, *[spy] * (name not in ("__bool__", "__int__", "__float__", "__index__", "__invert__")))
             except _Asked as asked:
                 return asked.args[0]
-            except (TypeError, RuntimeError):
+            except TypeError, RuntimeError:
                 pass
     return original
 

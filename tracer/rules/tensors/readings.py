@@ -1,7 +1,5 @@
 """Python numbers that are read from tensors. The graph reads them, at their place in the program."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -3,8 +3,6 @@
 Operations that want a Python number are rewritten here. Any other fixes the float's value.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeGuard

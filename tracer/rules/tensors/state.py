@@ -1,7 +1,5 @@
 """Torch's modes and settings, and its functions that only report on the process."""
 
-from __future__ import annotations
-
 import functools
 import types
 from typing import Any

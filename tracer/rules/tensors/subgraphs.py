@@ -1,7 +1,5 @@
 """Traces a function into a graph of its own, and calls one of torch's higher-order operators with such graphs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -124,8 +122,7 @@ def _emit(space: Space, name: str, regions: tuple[Obj, ...], arguments: Value, r
         return operands[-1]
 
     args = fx.map_arg(Operands(graph, None, None).convert(arguments), distinct)
-    if (target := getattr(torch.ops.higher_order, name, None)) is None:
-        raise Unsupported(f"`{name}` needs a newer torch")
+    target = getattr(torch.ops.higher_order, name)
     node = graph.emit_higher_order(target, name, args, None, [each.data for each in regions], operands)
     op = graph.notes.ops[node]
     sources = [position for position, each in enumerate(op.operands) if graph.notes.metas[each].requires_grad]

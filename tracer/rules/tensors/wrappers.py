@@ -1,7 +1,5 @@
 """Wrapper subclasses: making one, and reading what is in it. Their operations are recorded as any others are."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
