@@ -13,6 +13,15 @@ def type_name(cls: type) -> str:
     return cls.__name__
 
 
+def qualified_name(cls: type) -> str:
+    """The name that C messages give with `%T`. It can be traced."""
+    return cls.__qualname__ if cls.__module__ in ("builtins", "__main__") else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def wrong_result(owner: type, method: str, expected: str, result: object) -> TypeError:
+    return TypeError(f"{qualified_name(owner)}.{method}() must return {expected}, not {qualified_name(type(result))}")
+
+
 def name_of(function: Any) -> str:
     """The name by which a user would import `function`."""
     module = getattr(function, "__module__", None)

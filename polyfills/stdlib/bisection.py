@@ -22,7 +22,7 @@ def _register(side: str, goes_before: Comparison) -> None:
             raise TypeError(f"argument should be integer or None, not '{type_name(type(hi))}'")
         high = -1 if hi is None else as_size(hi)
         if low < 0:
-            raise ValueError("lo must be non-negative")
+            raise ValueError("lo cannot be negative")
         if high == -1:
             high = len(a)
         while low < high:

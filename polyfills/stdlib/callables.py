@@ -5,7 +5,7 @@ import operator
 from collections import deque
 from typing import Any
 
-from polyfills.naming import type_name
+from polyfills.naming import qualified_name, type_name, wrong_result
 from polyfills.registry import untraceable
 from polyfills.stdlib._support import COMPARISONS, AnyFunction, Comparison, as_size, replaces
 
@@ -70,9 +70,9 @@ def length_hint(target: Any, default: Any = 0, /) -> Any:
     if hint is NotImplemented:
         return default
     if not isinstance(hint, int):
-        raise TypeError(f"__length_hint__ must be an integer, not {type_name(type(hint))}")
+        raise wrong_result(type(target), "__length_hint__", "an int", hint)
     if hint < 0:
-        raise ValueError("__length_hint__() should return >= 0")
+        raise ValueError(f"{qualified_name(type(target))}.__length_hint__() must return a non-negative int")
     return int.__index__(hint)
 
 

@@ -37,7 +37,7 @@ class _Odometer(StandIn):
 
 def _checked_length(r: int) -> int:
     if r < 0:
-        raise ValueError("r must be non-negative")
+        raise ValueError("r cannot be negative")
     return r
 
 

@@ -339,7 +339,7 @@ _TEE_REUSES_COPYABLE_SOURCES = _tee_reuses_copyable_sources()
 def tee(iterable: Iterable[Any], n: Any = 2, /) -> tuple[Iterator[Any], ...]:
     n = as_size(n)
     if n < 0:
-        raise ValueError("n must be >= 0")
+        raise ValueError("n cannot be negative")
     if n == 0:
         return ()
     first: Any = iter(iterable)

@@ -62,6 +62,8 @@ def dict_fromkeys(cls: Any, iterable: Iterable[Any], value: Any = None, /) -> An
 
 @replaces(dict.__eq__, pure=True)
 def dict_eq(self: Dict, other: Any, /) -> Any:
+    if issubclass(type(other), frozendict):
+        other = dict(frozendict.items(other))
     if not issubclass(type(other), dict):
         return NotImplemented
     if dict.__len__(self) != dict.__len__(other):
@@ -74,14 +76,14 @@ def dict_eq(self: Dict, other: Any, /) -> Any:
 
 
 def _are_dicts(left: object, right: object) -> bool:
-    return issubclass(type(left), dict) and issubclass(type(right), dict)
+    return issubclass(type(left), (dict, frozendict)) and issubclass(type(right), (dict, frozendict))
 
 
 @replaces(dict.__or__, pure=True)
 def dict_or(left: Any, right: Any, /) -> Any:
     if not _are_dicts(left, right):
         return NotImplemented
-    return dict_ior(dict.copy(left), right)
+    return dict_ior(dict.copy(left), right) if isinstance(left, dict) else frozendict.__or__(left, right)
 
 
 @replaces(dict.__ior__)

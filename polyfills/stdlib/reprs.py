@@ -49,7 +49,7 @@ def set_repr(self: Any) -> str:
     if not base.__len__(self):
         return f"{_label(self)}()"
     if type(self).__iter__ is not base.__iter__:
-        untraceable("whether the repr of a set calls its __iter__ depends on the release of Python")
+        untraceable("the repr of a set that has an __iter__ of its own")
     members = "{" + _listed(list(self)) + "}"
     return members if type(self) is set else f"{_label(self)}({members})"
 
@@ -58,6 +58,11 @@ def set_repr(self: Any) -> str:
 def dict_repr(self: dict[Any, Any]) -> str:
     entries = [": ".join((repr(key), repr(value))) for key, value in dict.items(self)]
     return "{" + ", ".join(entries) + "}"
+
+
+@_shows(frozendict, again="{...}")
+def frozendict_repr(self: Any) -> str:
+    return f"{_label(self)}({dict(frozendict.items(self)) or ''})"
 
 
 @_shows(OrderedDict, again="...")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
-from polyfills.naming import type_name
+from polyfills.naming import qualified_name, type_name
 from polyfills.registry import untraceable
 from polyfills.stdlib._support import as_double, folded, iterate, replaces, wording
 
@@ -146,11 +146,14 @@ def _parse_percents(template: str) -> tuple[tuple[Any, ...], str] | None:
 
 
 @folded
-def _percent_constant(field: str, value: object) -> str:
-    return field % (value,)
+def _percent_constant(field: str, value: object, place: int | str | None) -> str:
+    """An error names the `place` of the value: its index, its key, or nothing if it stands alone."""
+    if isinstance(place, str):
+        return f"%({place}){field}" % {place: value}
+    return f"%{field}" % value if place is None else f"{'%s' * place}%{field}" % (*[""] * place, value)
 
 
-def _percent_field(value: Any, flags: str, conversion: str, before: str) -> str:
+def _percent_field(value: Any, flags: str, conversion: str, before: str, place: int | str | None) -> str:
     kind = type(value)
     if conversion in "sra":
         text = _converted(value, conversion)
@@ -159,10 +162,10 @@ def _percent_field(value: Any, flags: str, conversion: str, before: str) -> str:
         value, conversion = text, "s"
         if not flags:
             return text  # unread, so that a tracer need not know its characters
-    elif conversion in "eEfFgG":
-        value = as_double(value)
     elif value is None or kind in (int, float, str):
         pass
+    elif conversion in "eEfFgG" and (hasattr(kind, "__float__") or hasattr(kind, "__index__")):
+        value = as_double(value)
     elif issubclass(kind, int):
         value = int.__index__(value)
     elif conversion in "diu" and hasattr(kind, "__int__"):
@@ -171,7 +174,7 @@ def _percent_field(value: Any, flags: str, conversion: str, before: str) -> str:
         value = operator.index(value)
     else:
         untraceable(f"%{conversion} of a {kind.__name__}")
-    return _percent_constant(f"%{flags}{conversion}", value)
+    return _percent_constant(flags + conversion, value, place)
 
 
 @replaces(str.__mod__, pure=True)
@@ -182,16 +185,18 @@ def percent(self: str, values: Any, /) -> str:
     rows, tail = parsed
     kind = type(values)
     is_mapping = hasattr(kind, "__getitem__") and not issubclass(kind, _NOT_MAPPINGS)
-    unused = list(tuple.__iter__(values)) if issubclass(kind, tuple) else [values]
+    is_tuple = issubclass(kind, tuple)
+    given = list(tuple.__iter__(values)) if is_tuple else [values]
     text = ""
-    for literal, key, flags, conversion in rows:
-        if key is None and not unused:
-            raise TypeError("not enough arguments for format string")
+    for index, (literal, key, flags, conversion) in enumerate(rows):
+        if key is None and index == len(given):
+            raise TypeError(f"not enough arguments for format string (got {len(given)})")
         if key is not None and not is_mapping:
-            raise TypeError("format requires a mapping")
-        value = unused.pop(0) if key is None else values[key]
+            raise TypeError(f"format requires a mapping, not {qualified_name(kind)}")
+        value, place = (given[index], index if is_tuple else None) if key is None else (values[key], key)
         text += literal
-        text += _percent_field(value, flags, conversion, text)
-    if unused and not is_mapping:
-        raise TypeError("not all arguments converted during string formatting")
+        text += _percent_field(value, flags, conversion, text, place)
+    if len(rows) < len(given) and not is_mapping:
+        counts = f"required {len(rows)}, got {len(given)}"
+        raise TypeError(f"not all arguments converted during string formatting ({counts})")
     return text + tail

@@ -126,6 +126,7 @@ def test_ctrl_c_at_any_moment_of_a_capture_leaves_no_mode_behind():
     def interrupt(*_):
         signal.raise_signal(signal.SIGINT)
 
+    on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     before, interrupted, handler = torch_state(), 0, signal.signal(signal.SIGALRM, interrupt)
     try:
         for trial in range(60):
@@ -140,6 +141,7 @@ def test_ctrl_c_at_any_moment_of_a_capture_leaves_no_mode_behind():
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
+        signal.signal(signal.SIGINT, on_interrupt)
     assert interrupted
     torch.testing.assert_close(
         tracer.compile(many_trials, backend="eager")(torch.zeros(2)), many_trials(torch.zeros(2))

@@ -27,7 +27,9 @@ class Reader(Protocol):
 
 def referent(proxy: object) -> Any:
     """The mapping behind a view or a read-only proxy."""
-    return gc.get_referents(proxy)[0]
+    mapping = gc.get_referents(proxy)[0]
+    is_frozen_view = isinstance(mapping, frozendict) and type(proxy) is not types.MappingProxyType
+    return dict(frozendict.items(mapping)) if is_frozen_view else mapping
 
 
 def read(heap: Reader, container: Obj, source: Input) -> Any:
@@ -87,6 +89,8 @@ def _read_other(heap: Reader, value: Obj, source: Input) -> Any:
         return heap.force(heap.member(value, "args"))
     if (base := kinds.native_base(cls)) in kinds.SCALARS:
         return heap.concrete(heap.gate.load(source, _plain_scalar, base))
+    if cls is frozendict:
+        return (heap.force(heap.gate.load(source, dict)),)
     if cls is types.MappingProxyType or issubclass(cls, kinds.DICT_VIEWS):
         return (heap.force(heap.gate.load(source, referent)),)
     raise Unsupported(f"the contents of a {cls.__qualname__} cannot be read")

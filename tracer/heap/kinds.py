@@ -29,7 +29,7 @@ VARYING_NUMBERS = frozenset({int, float, numpy.float64})
 SINGLETONS = frozenset(
     {bool, type(None), type(...), type(NotImplemented), types.CodeType, types.ClassMethodDescriptorType, Scope}
     | {torch.dtype, torch.layout, torch.memory_format, torch.qscheme}
-    | {TupleGetter, *METHOD_DESCRIPTORS, *FIELD_DESCRIPTORS}
+    | {sentinel, TupleGetter, *METHOD_DESCRIPTORS, *FIELD_DESCRIPTORS}
 )
 """Immutable, and guarded by identity."""
 

@@ -9,9 +9,10 @@ import __future__
 import builtins
 import sys
 from collections.abc import Callable
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, LazyImportType
 from typing import Any
 
+from polyfills.naming import qualified_name
 from tracer.lowering.routine import ABSENT, DONE, UNBOUND, Marker
 
 _SEQUENCE_FLAG = 1 << 5
@@ -43,6 +44,14 @@ def is_our_module(name: object) -> bool:
 
 def globals_of(scope: Scope) -> dict[str, Any]:
     return scope.globals
+
+
+def load_global(scope: Scope, name: str) -> Any:
+    """As the opcode, which also makes a lazy import, but UNBOUND for a missing name."""
+    found = scope.globals.get(name, UNBOUND)
+    if type(found) is LazyImportType:
+        return eval(name, scope.globals)
+    return scope.builtins.get(name, UNBOUND) if found is UNBOUND else found
 
 
 def delete_global(namespace: dict[str, Any], name: str) -> None:
@@ -163,14 +172,13 @@ def concatenate(*parts: str) -> str:
 
 def merge_mapping(target: dict[Any, Any], mapping: Any) -> None:
     if not hasattr(mapping, "keys"):
-        raise TypeError(f"{type(mapping).__name__!r} object is not a mapping")
+        raise TypeError(f"{qualified_name(type(mapping))!r} object is not a mapping")
     target.update(mapping)
 
 
 def merge_keywords(target: dict[Any, Any], mapping: Any, callee: Any) -> None:
     if not hasattr(mapping, "keys"):
-        problem = f"argument after ** must be a mapping, not {type(mapping).__name__}"
-        raise TypeError(f"{_callee_name(callee)} {problem}")
+        raise TypeError(f"Value after ** must be a mapping, not {qualified_name(type(mapping))}")
     for key, value in dict(mapping).items() if isinstance(mapping, dict) else [(k, mapping[k]) for k in mapping.keys()]:  # noqa: SIM118
         if key in target:
             problem = f"got multiple values for keyword argument {key!r}"
@@ -236,7 +244,7 @@ def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
 
 def match_class(subject: object, cls: Any, keywords: tuple[str, ...], count: int) -> tuple[Any, ...] | None:
     if not isinstance(cls, type):
-        raise TypeError("called match pattern must be a class")
+        raise TypeError("class pattern must refer to a class")
     if not isinstance(subject, cls):
         return None
     positional = getattr(cls, "__match_args__", None) if count else ()
@@ -270,7 +278,7 @@ def special_method(owner: object, name: str) -> Any:
 def context_method(manager: object, name: str) -> Any:
     method = special_method(manager, name)
     if method is ABSENT:
-        problem = f"{type(manager).__name__!r} object does not support the context manager protocol"
+        problem = f"{qualified_name(type(manager))!r} object does not support the context manager protocol"
         raise TypeError(f"{problem} (missed {name} method)")
     return method
 

@@ -158,8 +158,8 @@ def _advance(space: Space) -> Any:
                 elif kind == STORE_LOCAL:
                     slots[a] = stack.pop()
                 elif kind == LOAD_GLOBAL:
+                    frame.pc = pc
                     if (value := space.load_global(frame.scope, a)) is UNBOUND:
-                        frame.pc = pc
                         raise space.error(NameError, f"name {a!r} is not defined", name=a)
                     stack.append(value)
                 elif kind == POP:

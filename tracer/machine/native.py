@@ -6,7 +6,7 @@ from types import FunctionType, TracebackType
 from typing import Any, NoReturn
 
 from tracer.lowering import resuming, steps
-from tracer.lowering.routine import ABSENT, UNBOUND
+from tracer.lowering.routine import ABSENT
 from tracer.machine import interpreter
 from tracer.machine.frame import Frame, handled_exception
 from tracer.machine.interpreter import HandOver, Raised
@@ -68,6 +68,7 @@ def throw(error: BaseException) -> NoReturn:
 class NativeSpace:
     last_step = max_depth = sys.maxsize
     load_cell = staticmethod(steps.load_cell)
+    load_global = staticmethod(steps.load_global)
     type_of = staticmethod(type)
 
     def __init__(self, frames: list[Frame]) -> None:
@@ -95,10 +96,6 @@ class NativeSpace:
         return value
 
     keywords = force
-
-    def load_global(self, scope: steps.Scope, name: str) -> Any:
-        found = scope.globals.get(name, UNBOUND)
-        return scope.builtins.get(name, UNBOUND) if found is UNBOUND else found
 
     def error(self, cls: type[BaseException], *args: Any, cause: Any = None, **fields: Any) -> Raised:
         return Raised(steps.exception_to_raise(cls(*args, **fields), ABSENT if cause is None else cause))

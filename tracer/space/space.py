@@ -46,7 +46,7 @@ class Space(Heap):
         self.fullgraph = fullgraph
         self.frames: list[Frame] = []
         self.graph = Recorder(self, self.frames, fuses)
-        self.variables = Variables(self)
+        self.variables = Variables(self, may_break=not fullgraph)
         self.load_global = self.variables.load
         self.polyfills = PolyfillUsage()
         self.generators: list[Obj] = []

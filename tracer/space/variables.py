@@ -1,17 +1,23 @@
 """Globals and builtins."""
 
-from types import FunctionType
+import contextlib
+import sys
+from types import FunctionType, LazyImportType
+from typing import Any, NoReturn
 
-from tracer.errors import Unsupported
+from tracer.errors import Retry, Unsupported
+from tracer.facts.inputs import Input
 from tracer.heap.heap import Heap
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering.routine import UNBOUND
-from tracer.lowering.steps import Scope
+from tracer.lowering.steps import Scope, load_global
+from tracer.machine.interpreter import Break, Call
 
 
 class Variables:
-    def __init__(self, heap: Heap) -> None:
+    def __init__(self, heap: Heap, may_break: bool) -> None:
         self._heap = heap
+        self._may_break = may_break
         self._scopes: dict[int, Scope] = {}
         self._namespaces: dict[int, tuple[Obj, Obj]] = {}
 
@@ -40,4 +46,26 @@ class Variables:
         found = self._heap.get_key(namespace, name)
         if found is MISSING:
             found = self._heap.get_key(builtins, name)
+        elif type(found) is Input and type(self._heap.gate.example(found)) is LazyImportType:
+            try:
+                self.import_lazily(found, scope.globals, name)
+            except Unsupported as cause:
+                raise Break(cause, Call(load_global, (scope, name), {})) from None
         return UNBOUND if found is MISSING else found
+
+    def import_lazily(self, promise: Input, namespace: dict[str, Any], name: str) -> NoReturn:
+        """As for an `import` statement, one that would run a module's code is a break, where breaks are allowed."""
+        self._heap.gate.type_of(promise)
+        if not (self._may_break and _runs_code(self._heap.gate.example(promise))):
+            with contextlib.suppress(Exception):  # a break raises it again
+                eval(name, namespace)
+            if type(namespace[name]) is not LazyImportType:
+                raise Retry
+        raise Unsupported(f"`{name}` is imported for the first time")
+
+
+def _runs_code(promise: LazyImportType) -> bool:
+    """Only its `repr` says what it stands for, which is a module or a name in one."""
+    path = repr(promise).split("'")[1]
+    owner, _, name = path.rpartition(".")
+    return path not in sys.modules and name not in getattr(sys.modules.get(owner), "__dict__", ())

@@ -52,5 +52,6 @@ def _import_by_name(space: Space, function: Value, name: Value, package: Value =
 
 @function_rule("importlib.util", "find_spec")
 @function_rule("importlib.metadata", "version")
+@function_rule("inspect", "_shadowed_dict")
 def _probe_function(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     return probe(space, space.real_object(function), args, kwargs)

@@ -8,6 +8,7 @@ import torch
 
 from polyfills.registry import original_of
 from tracer.errors import Unsupported
+from tracer.facts.inputs import Input
 from tracer.heap import kinds
 from tracer.heap.classes import OrdinaryAttribute
 from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value, is_class
@@ -65,6 +66,8 @@ def _find_on_module(space: Space, owner: Value, cls: type, name: str) -> Value |
     found = _find_on_instance(space, owner, cls, name)
     if found is MISSING and (hook := _own_attribute(space, owner, "__getattr__")) is not MISSING:
         return Pending(hook, (name,))
+    if type(found) is Input and type(space.gate.example(found)) is types.LazyImportType:
+        space.variables.import_lazily(found, vars(owner), name)
     return found
 
 

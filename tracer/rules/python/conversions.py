@@ -6,6 +6,8 @@ import sys
 import types
 from typing import Any
 
+from polyfills.naming import wrong_result
+from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.facts.inputs import UNREAD, Input
 from tracer.heap import kinds
@@ -18,16 +20,19 @@ from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
 
 
-def checked(space: Space, result: Outcome, cls: type, complaint: str) -> Outcome:
+def checked(space: Space, owner: Value, method: str, cls: type, result: Outcome) -> Outcome:
+    """The result of a special method, which must be an instance of `cls`."""
     if not isinstance(result, Frame) and space.type_of(result) is cls:
         return result
-    return space.then(result, _check, cls, complaint)
+    return space.then(result, _check, space.visible_type(owner), method, cls)
 
 
-def _check(cls: Any, complaint: str, result: Any) -> Any:
+def _check(owner: type, method: str, cls: Any, result: Any) -> Any:
     if not isinstance(result, cls):
-        raise TypeError(complaint.format(type(result).__name__))
-    return int.__index__(result) if cls is int else result
+        raise wrong_result(owner, method, "an int" if cls is int else f"a {cls.__name__}", result)
+    if type(result) is not cls and cls is not str:
+        untraceable(f"`{method}` returns an instance of a subclass, at which Python warns")
+    return result
 
 
 @rule(bool)
@@ -44,7 +49,7 @@ def truth(space: Space, value: Value = False) -> Outcome:
         return space.is_filled(value)
     result = space.call_special(value, "__bool__")
     if result is not MISSING:
-        result = checked(space, result, bool, "__bool__ should return bool, returned {}")
+        result = checked(space, value, "__bool__", bool, result)
         return result if isinstance(result, Frame) else space.force(result)
     if space.classes.lookup(space.type_of(value), "__len__") is MISSING:
         return True
@@ -99,14 +104,13 @@ def _number_conversion(function: Any, cls: type, methods: str, complaint: str) -
             result = space.call_special(value, name)
             if result is not MISSING:
                 expected = float if name == "__float__" else int
-                wrong = f"{name} returned non-{expected.__name__} (type {{}})"
                 if function in (math.floor, math.ceil, math.trunc):
                     return space.then(result, function) if expected is float else result
-                return space.then(checked(space, result, expected, wrong), cls)
+                return space.then(checked(space, value, name, expected, result), cls)
         if issubclass(space.type_of(value), str):
             return space.call(function, (space.contents(value),))
         is_ordinary = kinds.native_base(given) in (object, type(None), *kinds.CONTAINERS)
-        if not is_ordinary or space.classes.lookup(given, "__trunc__") is not MISSING:
+        if not is_ordinary:
             raise Unsupported(f"`{function.__name__}` is given a {given.__name__}")
         raise space.type_error(complaint, value)
 

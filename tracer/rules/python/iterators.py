@@ -4,6 +4,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from polyfills.naming import wrong_result
 from tracer.errors import GiveUp, Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Cursor, Obj, Value
@@ -58,16 +59,16 @@ def _iter(space: Space, iterable: Value, sentinel: Value = MISSING) -> Outcome:
     result = space.call_special(iterable, "__iter__")
     if result is not MISSING:
         is_checked = type(result) is Cursor or result is iterable
-        return result if is_checked else space.then(result, _check_iterator)
+        return result if is_checked else space.then(result, _check_iterator, space.visible_type(iterable))
     cls = space.type_of(iterable)
     if space.classes.lookup(cls, "__iter__") is None or space.classes.lookup(cls, "__getitem__") is MISSING:
         raise space.type_error("'{}' object is not iterable", iterable)
     return space.call(_IndexIterator, (iterable, 0, 1))
 
 
-def _check_iterator(result: Any) -> Any:
+def _check_iterator(owner: type, result: Any) -> Any:
     if not hasattr(type(result), "__next__"):
-        raise TypeError(f"iter() returned non-iterator of type {type(result).__name__!r}")
+        raise wrong_result(owner, "__iter__", "an iterator", result)
     return result
 
 

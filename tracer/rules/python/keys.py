@@ -1,10 +1,10 @@
 """Finds the key of a dict or set that equals a given one, when Python code decides equality."""
 
 import functools
-import operator
 from collections.abc import Callable, Collection
 from typing import Any, cast
 
+from tracer.heap import kinds
 from tracer.heap.values import Obj, Value
 from tracer.rules.defining import indivisible, intrinsic
 from tracer.space.rulebook import Outcome, Rule, offer
@@ -26,8 +26,8 @@ def keyed(handler: Rule) -> Rule:
                 space.get_key(space.as_object(container), key)  # which reads the keys that might equal it
         if space.keys.compared_in_python and _needs_comparing(space, container, key):
             if isinstance(key, Obj) and key.cls in (list, dict, set):
-                is_dict = issubclass(space.type_of(container), dict)
-                space.native(operator.contains, {} if is_dict else set(), key.cls())  # for the wording of its TypeError
+                base = kinds.container_base(space.type_of(container)) or dict
+                space.native(getattr(base(), "setdefault" if issubclass(base, dict) else "__contains__"), key.cls())
             return space.call(_with_equal_key, (settled, container, key, args, space.new(dict, kwargs)))
         return offer(handler, space, container, key, *args, **kwargs)
 

@@ -131,7 +131,7 @@ def _pure(real: Any) -> Rule | None:
     return None
 
 
-@function_rule("re", "_compile", "compile", "match", "fullmatch", "search", "sub", "split", "findall", "escape")
+@function_rule("re", "_compile", "compile", "prefixmatch", "fullmatch", "search", "sub", "split", "findall", "escape")
 @function_rule("textwrap", "dedent", "indent")
 @function_rule("posixpath", "basename", "dirname", "join", "splitext")
 def _fold_python_function(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> Value:

@@ -35,7 +35,7 @@ def _text(space: Space, function: Callable[..., str], name: str, value: Value, *
         obstacle = "Python reads the text of a tensor"
         return Deferred(space.step, function, (value, *rest), obstacle, space.graph.operations)
     result = space.call_special(value, name, *rest)
-    return checked(space, result, str, f"{name} returned non-string (type {{}})")
+    return checked(space, value, name, str, result)
 
 
 def _formats_as_number(space: Space, tensor: TensorValue, spec: str) -> bool:

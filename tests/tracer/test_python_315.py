@@ -1,0 +1,183 @@
+"""What Python 3.15 adds: `frozendict`, `sentinel`, lazy imports and unpacking in comprehensions."""
+
+import collections
+import importlib
+import re
+import sys
+import textwrap
+
+import optree
+import pytest
+import torch
+
+import tracer
+from tests.tracer.support import Graphs, whole
+
+NOT_GIVEN = sentinel("NOT_GIVEN")
+
+
+def same(actual, expected):
+    assert repr(actual) == repr(expected)
+
+
+FROZEN = {
+    "reading": lambda d, x: (d["a"] + x, d.get("c", 4), "b" in d, len(d), [*d], [*reversed(d)], bool(d)),
+    "views": lambda d, x: (x + 1, [*d.items()], [*d.values()], d.keys() & {"a"}),
+    "spreading": lambda d, x: ((lambda a, b: a * x + b)(**d), {**d, "c": x}, dict(d)),
+    "making": lambda d, x: (frozendict(d, c=x + 1), frozendict([(1, x)]), frozendict.fromkeys("ab", x), frozendict()),
+    "identity": lambda d, x: (x + 1, frozendict(d) is d, d.copy() is d, (d | {}) is d, (frozendict() | d) is d),
+    "unions": lambda d, x: (d | {"b": x + 1}, {"z": 0} | d, collections.OrderedDict(z=0) | d, d | d),
+    "equality": lambda d, x: (x + 1, d == dict(d), dict(d) == d, d != frozendict(b=0), d == 1),
+    "as_a_key": lambda d, x: {frozendict(a=1, b=2): x + 1, frozendict(a=2): x}[frozendict(b=2, a=1)],
+    "text": lambda d, x: (x + 1, repr(frozendict(n=d["b"])), f"{frozendict()}"),
+    "no_alias": lambda d, x: (frozendict(source := {"a": x + 1}), source.clear()),
+    "mapping": lambda d, x: optree.tree_map(lambda leaf: leaf * x, [d, frozendict(z=x, k=d)]),
+    "paths": lambda d, x: (x + 1, optree.tree_paths(d), repr(optree.tree_structure(d))),
+    "mixed_kinds": lambda d, x: optree.tree_map(lambda left, right: left * right * x, dict(d), d),
+}
+
+
+@pytest.mark.parametrize("function", FROZEN.values(), ids=FROZEN)
+def test_a_frozendict_is_traced_and_guarded(function):
+    compiled = whole(function)
+    for given in (
+        frozendict(b=2, a=torch.ones(2)),
+        frozendict(b=3, a=torch.zeros(2)),
+        frozendict(a=torch.ones(1), b=2),
+    ):
+        same(compiled(given, torch.ones(2)), function(given, torch.ones(2)))
+
+
+def test_a_frozendict_with_other_tensors_needs_no_new_capture():
+    graphs = Graphs()
+    compiled = whole(lambda tree, view: optree.tree_map(torch.neg, tree)["a"] + sum(view), graphs)
+    for number in (1.0, 2.0):
+        tree = frozendict(a=torch.tensor(number))
+        assert compiled(tree, frozendict(b=torch.tensor(number * 3)).values()) == number * 2
+    assert len(graphs) == 1
+
+
+def test_a_subclass_of_frozendict_keeps_its_overrides():
+    class Defaults(frozendict):
+        def __missing__(self, key):
+            return 5
+
+    assert tracer.compile(lambda d, x: x * d["k"], backend="eager")(Defaults(), torch.ones(1)) == 5
+
+
+def test_a_sentinel_is_a_constant():
+    def scale(x, by=NOT_GIVEN):
+        return x + 1 if by is NOT_GIVEN else x * 3, by == NOT_GIVEN, repr(by), {NOT_GIVEN: 1}.get(by)
+
+    compiled = whole(scale)
+    for args in ((), (sentinel("NOT_GIVEN"),), ()):
+        same(compiled(torch.ones(1), *args), scale(torch.ones(1), *args))
+
+
+def test_each_call_makes_its_own_sentinel():
+    compiled = tracer.compile(lambda x: (x + 1, sentinel("FRESH")), backend="eager")
+    assert compiled(torch.ones(1))[1] is not compiled(torch.ones(1))[1]
+
+
+def test_comprehensions_unpack():
+    def flatten(rows, x):
+        return (
+            [*row for row in rows],
+            {**{key: x * key} for key in (1, 2)},
+            sum(*row for row in rows),
+            {*r for r in ["a"]},
+        )
+
+    args = [[torch.ones(1)], (2, 3)], torch.ones(1)
+    same(whole(flatten)(*args), flatten(*args))
+
+
+def test_the_new_name_of_match_is_folded():
+    assert whole(lambda x: x * len(re.prefixmatch("a+", "aab")[0]) + re.match("a", "a").end())(torch.ones(1)) == 3
+
+
+@pytest.mark.parametrize("escapes", [False, True])
+def test_a_generator_expression_asks_for_its_iterator_once_and_at_once(escapes):
+    class Logged:
+        def __init__(self, log):
+            self.log, self.left = log, 2
+
+        def __iter__(self):
+            self.log.append("iter")
+            return self
+
+        def __next__(self):
+            self.left -= 1
+            if self.left < 0:
+                raise StopIteration
+            return self.left
+
+    def make(x, log):
+        items = (x * item for item in Logged(log))
+        log.append("made")
+        return x + 1, items if escapes else list(items)
+
+    log = []
+    assert [item.item() for item in whole(make)(torch.ones(1), log)[1]] == [1, 0]
+    assert log == ["iter", "made"]
+
+
+@pytest.fixture
+def lazy(tmp_path, monkeypatch):
+    """A module whose imports have not happened yet."""
+    (tmp_path / "lazy_helper.py").write_text("import lazy_user\nlazy_user.log.append('imported')\nSCALE = 3\n")
+    source = """
+        lazy import lazy_helper
+        lazy import lazy_absent
+        lazy from lazy_helper import SCALE
+        lazy from torch.nn import functional
+
+        log = []
+
+        def loaded(x):
+            return functional.relu(x - 2)
+
+        def by_module(x):
+            log.append("before")
+            return (x + 1) * lazy_helper.SCALE
+
+        def by_name(x):
+            log.append("before")
+            return (x + 1) * SCALE
+
+        def absent(x):
+            try:
+                return x * lazy_absent.SCALE
+            except ImportError:
+                return x - 1
+    """
+    (tmp_path / "lazy_user.py").write_text(textwrap.dedent(source))
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("lazy_user")
+    for name in ("lazy_user", "lazy_helper"):
+        sys.modules.pop(name, None)
+
+
+def test_a_lazy_import_of_what_is_loaded_is_no_break(lazy):
+    graphs = Graphs()
+    assert tracer.compile(lazy.loaded, backend=graphs)(torch.ones(1)) == 0
+    assert (len(graphs), graphs.runs) == (1, 1)
+
+
+@pytest.mark.parametrize("name", ["by_module", "by_name"])
+def test_a_lazy_import_runs_its_module_in_order(lazy, name):
+    graphs = Graphs()
+    compiled = tracer.compile(getattr(lazy, name), backend=graphs)
+    assert compiled(torch.ones(1)) == 6
+    assert lazy.log == ["before", "imported"]
+    runs = graphs.runs
+    assert compiled(torch.ones(1)) == 6
+    assert graphs.runs == runs + 1
+
+
+def test_a_lazy_import_is_made_for_a_whole_graph(lazy):
+    assert whole(lambda x: lazy.by_module(x) + lazy.SCALE)(torch.ones(1)) == 9
+
+
+def test_a_lazy_import_that_fails_reaches_its_handler(lazy):
+    assert tracer.compile(lazy.absent, backend="eager")(torch.ones(1)) == 0
