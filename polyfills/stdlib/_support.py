@@ -67,6 +67,12 @@ def as_size(number: Any) -> int:
     return size
 
 
+def as_count(number: Any, name: str) -> int:
+    if (count := as_size(number)) < 0:
+        raise ValueError(f"{name} cannot be negative")
+    return count
+
+
 def as_double(number: Any) -> float:
     """What `PyFloat_AsDouble` gives: unlike `float`, it parses no text."""
     kind = type(number)

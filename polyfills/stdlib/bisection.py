@@ -7,7 +7,7 @@ from typing import Any
 
 from polyfills.naming import type_name
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import AnyFunction, Comparison, as_size, replaces
+from polyfills.stdlib._support import AnyFunction, Comparison, as_count, as_size, replaces
 
 _MAPPINGS = (dict, MappingProxyType)
 
@@ -17,12 +17,10 @@ def _register(side: str, goes_before: Comparison) -> None:
     def locate(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: AnyFunction | None = None) -> int:
         if isinstance(a, _MAPPINGS) or not hasattr(type(a), "__getitem__"):
             untraceable("bisecting something that is not a sequence")
-        low = as_size(lo)
+        low = as_count(lo, "lo")
         if hi is not None and not hasattr(type(hi), "__index__"):
             raise TypeError(f"argument should be integer or None, not '{type_name(type(hi))}'")
         high = -1 if hi is None else as_size(hi)
-        if low < 0:
-            raise ValueError("lo cannot be negative")
         if high == -1:
             high = len(a)
         while low < high:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from polyfills.stdlib._support import as_size, replaces
+from polyfills.stdlib._support import as_count, as_size, replaces
 from polyfills.stdlib.iterators import StandIn
 
 Pool = tuple[Any, ...]
@@ -35,18 +35,10 @@ class _Odometer(StandIn):
         return [0] * count
 
 
-def _checked_length(r: int) -> int:
-    if r < 0:
-        raise ValueError("r cannot be negative")
-    return r
-
-
 @replaces(itertools.product)
 class Product(_Odometer):
     def __init__(self, *iterables: Iterable[Any], repeat: Any = 1) -> None:
-        repeat = as_size(repeat)
-        if repeat < 0:
-            raise ValueError("repeat argument cannot be negative")
+        repeat = as_count(repeat, "repeat argument")
         self._pools = [tuple(each) for each in iterables] * repeat if repeat else []
         self._limits = [len(pool) - 1 for pool in self._pools]
         self._positions = None if -1 in self._limits else [0] * len(self._pools)
@@ -55,8 +47,8 @@ class Product(_Odometer):
 @replaces(itertools.combinations)
 class Combinations(_Odometer):
     def __init__(self, iterable: Iterable[Any], r: Any) -> None:
-        r, pool = as_size(r), tuple(iterable)
-        self._pools = [pool] * _checked_length(r)
+        r, pool = as_count(r, "r"), tuple(iterable)
+        self._pools = [pool] * r
         self._limits = list(range(len(pool) - r, len(pool)))
         self._positions = list(range(r)) if r <= len(pool) else None
 
@@ -67,8 +59,8 @@ class Combinations(_Odometer):
 @replaces(itertools.combinations_with_replacement)
 class CombinationsWithReplacement(_Odometer):
     def __init__(self, iterable: Iterable[Any], r: Any) -> None:
-        r, pool = as_size(r), tuple(iterable)
-        self._pools = [pool] * _checked_length(r)
+        r, pool = as_count(r, "r"), tuple(iterable)
+        self._pools = [pool] * r
         self._limits = [len(pool) - 1] * r
         self._positions = [0] * r if pool or not r else None
 
@@ -85,7 +77,9 @@ class Permutations(_Odometer):
         length = len(self._items)
         if r is not None and not isinstance(r, int):
             raise TypeError("Expected int as r")
-        r = length if r is None else _checked_length(as_size(r))
+        r = length if r is None else as_size(r)
+        if r < 0:
+            raise ValueError("r must be non-negative")
         self._pools = [tuple(range(length))] * r
         self._limits = list(range(length - 1, length - 1 - r, -1))
         self._positions = [0] * r if r <= length else None

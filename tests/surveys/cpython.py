@@ -32,8 +32,10 @@ _LIBRARY = """
 
 
 def is_installed():
-    """Some distributions leave the tests out, and keep only the package's helpers."""
-    return bool(importlib.util.find_spec("test") and importlib.util.find_spec("test.test_grammar"))
+    """Some distributions keep only the package's helpers. `CPYTHON_TESTS` can name the `Lib/test` of another."""
+    folders = importlib.import_module("test").__path__
+    folders += {os.environ.get("CPYTHON_TESTS")} - {None, "", *folders}
+    return bool(importlib.util.find_spec("test.test_grammar"))
 
 
 def cases(options):
@@ -44,7 +46,7 @@ def cases(options):
     support.use_resources, support.verbose = [], False  # no network, and none of the tests that take minutes
     found = {}
     for name in (f"test.test_{topic}" for topic in _LANGUAGE + _LIBRARY):
-        if importlib.util.find_spec(name):  # each version has its own
+        with contextlib.suppress(ImportError, AttributeError, SyntaxError, unittest.SkipTest):  # of another version
             for test in _tests_in(unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(name))):
                 module, own_name = name.removeprefix("test."), test.id().removeprefix(name)
                 found[f"{module}.{own_name.lstrip('.') or '__doc__'}"] = functools.partial(check, test, options.seconds)

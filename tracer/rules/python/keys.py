@@ -1,10 +1,11 @@
 """Finds the key of a dict or set that equals a given one, when Python code decides equality."""
 
+import collections
 import functools
 from collections.abc import Callable, Collection
 from typing import Any, cast
 
-from tracer.heap import kinds
+from tracer.errors import Unsupported
 from tracer.heap.values import Obj, Value
 from tracer.rules.defining import indivisible, intrinsic
 from tracer.space.rulebook import Outcome, Rule, offer
@@ -26,8 +27,9 @@ def keyed(handler: Rule) -> Rule:
                 space.get_key(space.as_object(container), key)  # which reads the keys that might equal it
         if space.keys.compared_in_python and _needs_comparing(space, container, key):
             if isinstance(key, Obj) and key.cls in (list, dict, set):
-                base = kinds.container_base(space.type_of(container)) or dict
-                space.native(getattr(base(), "setdefault" if issubclass(base, dict) else "__contains__"), key.cls())
+                if issubclass(cls := space.type_of(container), collections.OrderedDict):
+                    raise Unsupported("an OrderedDict is given a key that cannot be hashed")
+                space.native(operator.contains, {} if issubclass(cls, dict) else set(), key.cls())  # for its TypeError
             return space.call(_with_equal_key, (settled, container, key, args, space.new(dict, kwargs)))
         return offer(handler, space, container, key, *args, **kwargs)
 
