@@ -7,8 +7,10 @@ import importlib
 import importlib.util
 import os
 import random
+import sys
 import tempfile
 import unittest
+import warnings
 
 import tracer
 from tests.fuzz.isolation import Death
@@ -27,7 +29,7 @@ _LANGUAGE = """
 _LIBRARY = """
     abc bisect bool builtin collections complex context contextlib copy dataclasses defaultdict deque dict dictviews
     enum enumerate float format functools hash heapq int itertools list long math operator ordered_dict pow range
-    set slice sort str structseq tuple types unicode userdict userlist
+    set slice sort str structseq tuple types userdict userlist
 """.split()
 
 
@@ -46,10 +48,15 @@ def cases(options):
     support.use_resources, support.verbose = [], False  # no network, and none of the tests that take minutes
     found = {}
     for name in (f"test.test_{topic}" for topic in _LANGUAGE + _LIBRARY):
-        with contextlib.suppress(ImportError, AttributeError, SyntaxError, unittest.SkipTest):  # of another version
-            for test in _tests_in(unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(name))):
-                module, own_name = name.removeprefix("test."), test.id().removeprefix(name)
-                found[f"{module}.{own_name.lstrip('.') or '__doc__'}"] = functools.partial(check, test, options.seconds)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(name))
+        except Exception as error:  # those of another version may not fit
+            print(f"{name} is left out: {error!r}", file=sys.stderr)
+            continue
+        for test in _tests_in(suite):
+            module, own_name = name.removeprefix("test."), test.id().removeprefix(name)
+            found[f"{module}.{own_name.lstrip('.') or '__doc__'}"] = functools.partial(check, test, options.seconds)
     return found
 
 

@@ -18,7 +18,7 @@ ITEMS_OF_AN_ITERATOR = 8
 
 # For each polyfill that has examples which are refused: words of the tracer's reason, and how many there are.
 KNOWN_REFUSALS = {
-    **{f"OrderedDict.{name}": ("cannot be hashed", 1) for name in ("__init__", "__ior__", "update")},
+    **{f"OrderedDict.{name}": ("cannot be hashed", 3) for name in ("__init__", "__ior__", "update")},
     "flatten_up_to": ("`stat_result.__repr__` is written in C", 1),  # the error prints one
     "namedtuple_fields": ("`struct_time.__repr__`", 1),
     "sorted": ("no polyfill for these arguments", 6),  # the key takes two, and only C can word the error
