@@ -22,7 +22,7 @@ def replaces[Function: AnyFunction](*originals: Any, pure: bool = False) -> Call
 
     def register(stand_in: Function) -> Function:
         for original in originals:
-            # The text signatures of C functions come, go and change between Python versions.
+            # The text signatures of C functions are often missing or inexact.
             substitute_in_graph(original, can_constant_fold_through=pure, skip_signature_check=True)(stand_in)
         return stand_in
 

@@ -10,6 +10,7 @@ import random
 import sys
 import tempfile
 import unittest
+import unittest.mock
 import warnings
 
 import tracer
@@ -35,8 +36,8 @@ _LIBRARY = """
 
 def is_installed():
     """Some distributions keep only the package's helpers. `CPYTHON_TESTS` can name the `Lib/test` of another."""
-    folders = importlib.import_module("test").__path__
-    folders += {os.environ.get("CPYTHON_TESTS")} - {None, "", *folders}
+    if borrowed := os.environ.get("CPYTHON_TESTS"):
+        importlib.import_module("test").__path__ = [borrowed]
     return bool(importlib.util.find_spec("test.test_grammar"))
 
 
@@ -49,7 +50,11 @@ def cases(options):
     found = {}
     for name in (f"test.test_{topic}" for topic in _LANGUAGE + _LIBRARY):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            # Tests from before 3.14 expect a module to have this name.
+            with (
+                warnings.catch_warnings(action="ignore"),
+                unittest.mock.patch("builtins.__annotations__", {}, create=True),
+            ):
                 suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(name))
         except Exception as error:  # those of another version may not fit
             print(f"{name} is left out: {error!r}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Translates CPython bytecode into neutral operations. Nothing else knows the Python version."""
+"""Translates CPython bytecode into neutral operations."""
 
 from tracer.lowering.decoding import continuation, lower
 from tracer.lowering.routine import Routine

@@ -132,7 +132,7 @@ def no_such_attribute(space: Space, owner: Value, name: str) -> Exception:
         subject = f"module {vars(owner).get('__name__')!r}"
     else:
         cls = space.type_of(owner)
-        if kinds.is_slot(space.classes.lookup(cls, name)):  # whose wording depends on the version
+        if kinds.is_slot(space.classes.lookup(cls, name)):  # which C words in another way
             layout = {"__slots__": (name,), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
             space.native(getattr, type(cls.__name__, (), layout)(), name)
         subject = f"{space.type_name(owner)!r} object"

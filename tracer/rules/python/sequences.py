@@ -292,7 +292,7 @@ def _prepend_to_size(space: Space, size: Obj, other: Value) -> Value:
     return _like(space, torch.Size, space.contents(space.force(other)) + space.contents(size))
 
 
-for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):  # a tuple's, which 3.14 wraps anew
+for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):  # a tuple's, which are wrapped anew
     method(torch.Size, _name)(traced(getattr(tuple, _name)))
 rule(torch.Size.numel)(traced(lambda size: math.prod(size)))
 RECIPES[torch.Size] = lambda _, made: (torch.Size, made.data)
