@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections import deque
+from types import FunctionType, MethodDescriptorType
 from typing import Any
 
 from polyfills.naming import qualified_name, type_name, wrong_result
@@ -61,10 +62,13 @@ def length_hint(target: Any, default: Any = 0, /) -> Any:
             return len(target)
         except TypeError:
             pass
-    if not hasattr(type(target), "__length_hint__"):
+    methods = [vars(cls)["__length_hint__"] for cls in type(target).__mro__ if "__length_hint__" in vars(cls)]
+    if not methods:
         return default
+    if type(methods[0]) not in (FunctionType, MethodDescriptorType):
+        untraceable("`__length_hint__` is not a plain method")
     try:
-        hint = type(target).__length_hint__(target)
+        hint = methods[0](target)
     except TypeError:
         return default
     if hint is NotImplemented:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import MISSING, AnyFunction, as_size, replaces, wording
+from polyfills.stdlib._support import MISSING, AnyFunction, as_count, as_size, replaces, wording
 
 _TEE: Any = vars(itertools)["_tee"]
 
@@ -263,11 +263,15 @@ class Pairwise(StandIn):
         self._previous = MISSING
 
     def __next__(self) -> tuple[Any, Any]:
-        source, self._source = self._source, iter(())  # Any failure below ends the pairs.
-        first = next(source) if self._previous is MISSING else self._previous
-        self._previous = next(source)
-        self._source = source
-        return first, self._previous
+        try:
+            if self._previous is MISSING:
+                self._previous = next(self._source)
+            pair = self._previous, next(self._source)
+        except BaseException:
+            self._source = iter(())
+            raise
+        self._previous = pair[1]
+        return pair
 
 
 @replaces(itertools.repeat)
@@ -307,18 +311,24 @@ class StarMap(StandIn):
 class Tee(StandIn):
     def __init__(self, iterable: Iterable[Any], /) -> None:
         source: Any = iter(iterable)
-        self._source: Iterator[Any] = source
+        self._idle: list[Iterator[Any]] = [source]  # shared, and empty while the source runs
         self._buffer: list[Any] = []
         self._position = 0
         if isinstance(source, (Tee, _TEE)):
             if not hasattr(source, "_buffer"):
                 untraceable("copying a tee that was made in C")
-            self._source, self._buffer = source._source, source._buffer
+            self._idle, self._buffer = source._idle, source._buffer
             self._position = source._position
 
     def __next__(self) -> Any:
         if self._position == len(self._buffer):
-            self._buffer.append(next(self._source))
+            if not self._idle:
+                raise RuntimeError("cannot re-enter the tee iterator")
+            source = self._idle.pop()
+            try:
+                self._buffer.append(next(source))
+            finally:
+                self._idle.append(source)
         self._position += 1
         return self._buffer[self._position - 1]
 
@@ -326,25 +336,11 @@ class Tee(StandIn):
         return Tee(self)
 
 
-def _tee_reuses_copyable_sources() -> bool:
-    """Ask, because this changed in patch releases."""
-    (source,) = itertools.tee("", 1)
-    return itertools.tee(source, 1)[0] is source
-
-
-_TEE_REUSES_COPYABLE_SOURCES = _tee_reuses_copyable_sources()
-
-
 @replaces(itertools.tee)
 def tee(iterable: Iterable[Any], n: Any = 2, /) -> tuple[Iterator[Any], ...]:
-    n = as_size(n)
-    if n < 0:
-        raise ValueError("n cannot be negative")
-    if n == 0:
+    if (n := as_count(n, "n")) == 0:
         return ()
-    first: Any = iter(iterable)
-    if not (_TEE_REUSES_COPYABLE_SOURCES and hasattr(first, "__copy__")):
-        first = Tee(first)
+    first = Tee(iter(iterable))  # C asks for an iterator twice
     return (first, *[first.__copy__() for _ in range(n - 1)])
 
 

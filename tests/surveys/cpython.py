@@ -1,5 +1,6 @@
 """CPython's own tests, each compiled with breaks allowed. One that passes plain must pass compiled."""
 
+import builtins
 import contextlib
 import doctest
 import functools
@@ -90,7 +91,13 @@ def _failures_of(test, wrap):
         run_examples_as_functions(lambda example: _noting_faults(wrap(example), faults))
     else:
         setattr(test, test._testMethodName, _noting_faults(wrap(getattr(test, test._testMethodName)), faults))
-    result = unittest.TestSuite([test]).run(unittest.TestResult())
+    limit, names = sys.getrecursionlimit(), vars(builtins).copy()
+    try:
+        result = unittest.TestSuite([test]).run(unittest.TestResult())
+    except Exception as error:  # a test that is cut short can leave `unittest` itself unable to run
+        vars(builtins).update(names)
+        sys.setrecursionlimit(limit)
+        return {"test fails": repr(error)}
     problems = result.errors + result.failures + result.skipped + result.expectedFailures
     if faults or not problems:
         return faults

@@ -1,10 +1,12 @@
 """What Python 3.15 adds: `frozendict`, `sentinel`, lazy imports and unpacking in comprehensions."""
 
 import collections
+import dataclasses
 import importlib
 import re
 import sys
 import textwrap
+import typing
 
 import optree
 import pytest
@@ -145,6 +147,12 @@ def lazy(tmp_path, monkeypatch):
             log.append("before")
             return (x + 1) * SCALE
 
+        def in_a_class(x):
+            class Local:
+                scale = SCALE
+
+            return (x + 1) * Local.scale
+
         def absent(x):
             try:
                 return x * lazy_absent.SCALE
@@ -175,9 +183,57 @@ def test_a_lazy_import_runs_its_module_in_order(lazy, name):
     assert graphs.runs == runs + 1
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_lazy_import_is_made_for_a_whole_graph(lazy):
     assert whole(lambda x: lazy.by_module(x) + lazy.SCALE)(torch.ones(1)) == 9
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_body_of_a_class_makes_a_lazy_import(lazy):
+    assert tracer.compile(lazy.in_a_class, backend="eager")(torch.ones(1)) == 6
+
+
+def test_annotations_that_cannot_be_evaluated_raise_as_they_would():
+    def annotated(x: OnlyForTypeCheckers): ...  # noqa: F821
+
+    def read(x):
+        try:
+            return x + len(annotated.__annotations__)
+        except NameError:
+            return x - 1
+
+    assert tracer.compile(read, backend="eager")(torch.ones(1)) == 0
+
+
 def test_a_lazy_import_that_fails_reaches_its_handler(lazy):
     assert tracer.compile(lazy.absent, backend="eager")(torch.ones(1)) == 0
+
+
+@typing.runtime_checkable
+class Shaped(collections.abc.Sized, typing.Protocol):
+    width: int
+
+
+class Strip:
+    def __init__(self, has_width):
+        if has_width:
+            self.width = 2
+
+    def __len__(self):
+        return 1
+
+
+@pytest.mark.parametrize("has_width", [False, True])
+def test_a_protocol_with_data_is_asked_about_an_instance(has_width):
+    def ask(x, thing):
+        return x + 1, isinstance(thing, Shaped), isinstance(x.dtype, collections.abc.Sized)
+
+    assert whole(ask)(torch.ones(1), Strip(has_width))[1:] == (has_width, False)
+
+
+def test_a_class_that_a_factory_makes_belongs_to_the_caller_s_module():
+    def make(x):
+        return x + 1, collections.namedtuple("Pair", "a b"), dataclasses.make_dataclass("Record", ["a"])
+
+    _, *classes = tracer.compile(make, backend="eager")(torch.ones(1))
+    assert [cls.__module__ for cls in classes] == [__name__] * 2

@@ -45,6 +45,8 @@ from tracer.space.space import Space
 _MAX_TRIES = 200
 _MAX_REPEATS = 8  # of one call site among the frames of a break
 
+_LOOK_UP_THE_STACK = (warnings.warn, sys._getframe, sys._getframemodulename)
+
 
 class LocatingSpace(Space):
     """Also notes where in the user's source things happen, for reports."""
@@ -218,7 +220,11 @@ def _pause(space: Space, stop: Break, request: Request) -> Program:
     writer = _commit(space)
     handled = handled_exception(frames)
     parts = [*map(writer.term, (function, tuple(args), space.new(dict, kwargs), handled, tuple(values)))]
-    site = nested_call_site(frames) if space.force(function) is warnings.warn else call_site(frames[-1])
+    site = (
+        nested_call_site(frames)
+        if any(space.force(function) is each for each in _LOOK_UP_THE_STACK)
+        else call_site(frames[-1])
+    )
     reads_data = any(type(each) in (Reading, TensorValue) for each in (*args, getattr(function, "owner", None)))
     pause = Pause(cause, position, site, handled is not None, [*writer.from_data.values()], reads_data)
     return _finish(space, writer, writer.display([*parts, writer.display([*writer.from_data])]), pause)

@@ -237,7 +237,8 @@ named("DELETE_ATTR")(lambda name: [const(name), apply(delattr, 2), POP])
 
 @lowers("LOAD_SUPER_ATTR")
 def _load_super_attribute(argument: int, context: Context) -> list[Op]:
-    return [(op.CALL, 3, ()), *_attribute(context.names[argument >> 2], argument & 1)]
+    call = (op.CALL, 3, ()) if argument & 2 else apply(steps.bare_super, 3)
+    return [call, *_attribute(context.names[argument >> 2], argument & 1)]
 
 
 @lowers("LOAD_SPECIAL")
@@ -322,11 +323,8 @@ def _call(count: int, context: Context) -> list[Op]:
     if loads_super and routine.code.co_argcount and "__class__" in routine.code.co_freevars:
         first_is_cell = routine.slot_names[0] in routine.code.co_cellvars
         first = (op.LOAD_CELL if first_is_cell else op.LOAD_LOCAL, 0, None)
-        return [
-            (op.LOAD_CELL, routine.slot_names.index("__class__", routine.first_free), None),
-            first,
-            (op.CALL, 4, ()),
-        ]
+        cls = (op.LOAD_CELL, routine.slot_names.index("__class__", routine.first_free), None)
+        return [POP, cls, first, apply(steps.bare_super, 3)]
     return [(op.CALL, count + 2, ())]
 
 

@@ -63,7 +63,7 @@ def delete_global(namespace: dict[str, Any], name: str) -> None:
 def load_name(namespace: dict[str, Any], outer: dict[str, Any], name: str) -> Any:
     for each in (namespace, outer, builtins.__dict__):
         if name in each:
-            return each[name]
+            return eval(name, each) if type(each[name]) is LazyImportType else each[name]
     raise NameError(f"name {name!r} is not defined")
 
 
@@ -269,10 +269,18 @@ def special_method(owner: object, name: str) -> Any:
     """The method `name` of the type of `owner`, bound to it, or ABSENT."""
     for cls in type(owner).__mro__:
         if name in cls.__dict__:
-            found = cls.__dict__[name]
-            bind = getattr(type(found), "__get__", None)
-            return found if bind is None else bind(found, owner, type(owner))
+            return bound(cls.__dict__[name], owner)
     return ABSENT
+
+
+def bound(attribute: Any, owner: object) -> Any:
+    bind = getattr(type(attribute), "__get__", None)
+    return attribute if bind is None else bind(attribute, owner, type(owner))
+
+
+def bare_super(function: Any, cls: type, instance: object) -> Any:
+    """`super()`, where the name may stand for something else."""
+    return super(cls, instance) if function is super else function()
 
 
 def context_method(manager: object, name: str) -> Any:

@@ -50,7 +50,7 @@ def _call_method(
 
 
 def check_owner(space: Space, cls: type, owner: Value) -> None:
-    if not issubclass(space.type_of(owner), cls):
+    if not type.__subclasscheck__(cls, space.type_of(owner)):
         raise Unsupported(f"a method of {cls.__name__} is called on something else")
 
 

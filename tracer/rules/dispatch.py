@@ -137,6 +137,8 @@ def _call_polyfill(substitution: Substitution, space: Space, /, *args: Value, **
 
 def _call_object(callee: Value, space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
     result = space.call_special(callee, "__call__", *args, kwargs=kwargs)
+    if result is MISSING and issubclass(space.type_of(callee), types.ModuleType):
+        raise Unsupported("a module is called")  # C's error proposes what was meant
     if result is MISSING:
         raise space.type_error("'{}' object is not callable", callee)
     return result

@@ -46,17 +46,17 @@ class Variables:
         found = self._heap.get_key(namespace, name)
         if found is MISSING:
             found = self._heap.get_key(builtins, name)
-        elif type(found) is Input and type(self._heap.gate.example(found)) is LazyImportType:
+        elif type(scope.globals.get(name)) is LazyImportType and type(found) is Input:
             try:
-                self.import_lazily(found, scope.globals, name)
+                self.import_lazily(scope.globals, name)
             except Unsupported as cause:
                 raise Break(cause, Call(load_global, (scope, name), {})) from None
         return UNBOUND if found is MISSING else found
 
-    def import_lazily(self, promise: Input, namespace: dict[str, Any], name: str) -> NoReturn:
+    def import_lazily(self, namespace: dict[str, Any], name: str) -> NoReturn:
         """As for an `import` statement, one that would run a module's code is a break, where breaks are allowed."""
-        self._heap.gate.type_of(promise)
-        if not (self._may_break and _runs_code(self._heap.gate.example(promise))):
+        self._heap.type_of(self._heap.get_key(self._heap.module_namespace(namespace), name))
+        if not (self._may_break and _runs_code(namespace[name])):
             with contextlib.suppress(Exception):  # a break raises it again
                 eval(name, namespace)
             if type(namespace[name]) is not LazyImportType:

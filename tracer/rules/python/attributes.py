@@ -8,7 +8,6 @@ import torch
 
 from polyfills.registry import original_of
 from tracer.errors import Unsupported
-from tracer.facts.inputs import Input
 from tracer.heap import kinds
 from tracer.heap.classes import OrdinaryAttribute
 from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value, is_class
@@ -18,7 +17,7 @@ from tracer.machine.frame import Frame
 from tracer.rules.defining import family, intrinsic, rule
 from tracer.rules.python.descriptors import Pending, bind_c_descriptor, bind_descriptor, is_data_descriptor
 from tracer.space import rulebook
-from tracer.space.rulebook import Outcome, Rule
+from tracer.space.rulebook import DECLINED, Outcome, Rule
 from tracer.space.space import Space
 
 # The C types of these modules look attributes up in the usual way, except those in _FINDERS.
@@ -48,6 +47,8 @@ def _own_attribute(space: Space, owner: Value, name: str) -> Value:
     elif not isinstance(owner, Obj):
         if not type(owner).__dictoffset__:
             return MISSING
+        if issubclass(type(owner), types.ModuleType) and type(vars(owner).get(name)) is types.LazyImportType:
+            space.variables.import_lazily(vars(owner), name)
         owner = space.as_object(owner)
     attrs = owner.attrs or space.attrs(owner)
     return MISSING if attrs is None else space.get_key(attrs, name)
@@ -66,8 +67,6 @@ def _find_on_module(space: Space, owner: Value, cls: type, name: str) -> Value |
     found = _find_on_instance(space, owner, cls, name)
     if found is MISSING and (hook := _own_attribute(space, owner, "__getattr__")) is not MISSING:
         return Pending(hook, (name,))
-    if type(found) is Input and type(space.gate.example(found)) is types.LazyImportType:
-        space.variables.import_lazily(found, vars(owner), name)
     return found
 
 
@@ -190,28 +189,28 @@ def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISS
     fallback = space.classes.lookup(cls, "__getattr__")
     if fallback is not MISSING:
         if found is not MISSING:
-            found = Pending(_or_fallback, (owner, name, *found))
+            found = Pending(_or_fallback, (fallback, owner, name, *found))
         elif space.type_of(fallback) is types.FunctionType:
             found = Pending(fallback, (owner, name))
             if finder is _find_on_instance and space.classes.lookup(cls, name) is MISSING:
                 space.classes.ordinary_attributes[id(cls), name] = OrdinaryAttribute(MISSING, fallback)
         else:
-            found = Pending(_fall_back, (owner, name))
+            found = Pending(_fall_back, (fallback, owner, name))
     if default is MISSING:
         return _settle(space, found, owner, name)
     return default if found is MISSING else space.call(_or_default, (default, *found))
 
 
-def _or_fallback(owner: Any, name: str, function: Any, args: tuple[Any, ...]) -> Any:
+def _or_fallback(fallback: Any, owner: Any, name: str, function: Any, args: tuple[Any, ...]) -> Any:
     try:
         return function(*args)
     except AttributeError:
         pass
-    return _fall_back(owner, name)
+    return _fall_back(fallback, owner, name)
 
 
-def _fall_back(owner: Any, name: str) -> Any:
-    return steps.special_method(owner, "__getattr__")(name)
+def _fall_back(fallback: Any, owner: Any, name: str) -> Any:
+    return steps.bound(fallback, owner)(name)
 
 
 def _or_default(default: Any, function: Any, args: tuple[Any, ...]) -> Any:
@@ -268,6 +267,10 @@ def _reading_slots(real: Any) -> Rule | None:
         def get(space: Space, attribute: Value, owner: Value, of: Value = None) -> Outcome:
             attribute, owner = space.force(attribute), space.force(owner)
             through = space.concrete(of) or space.type_of(owner)
+            made_for = getattr(attribute, "__objclass__", object) if type(attribute) in kinds.SINGLETONS else object
+            given = through if owner is None or cls is types.ClassMethodDescriptorType else space.type_of(owner)
+            if not is_class(given) or not type.__subclasscheck__(made_for, given):
+                return DECLINED
             found = bind_c_descriptor(space, cls, attribute, MISSING if owner is None else owner, through)
             return _settle(space, found, owner, getattr(attribute, "__name__", ""))
 

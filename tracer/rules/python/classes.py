@@ -5,6 +5,7 @@ import abc
 import operator
 import sys
 import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from tracer.heap.values import MISSING, Bound, Identity, Obj, Reading, Sym, Tens
 from tracer.lowering import steps
 from tracer.lowering.routine import Marker
 from tracer.machine.frame import Frame
-from tracer.rules.defining import method, rule
+from tracer.rules.defining import function_rule, method, rule
 from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import RuleState, Space
 
@@ -165,13 +166,17 @@ def _claims_class(cls: type, value: object) -> bool:
 
 
 @method(type, "__subclasscheck__")
-def _subclass_check(space: Space, cls: type, subclass: Value) -> bool:
+def _subclass_check(space: Space, cls: type, subclass: Value) -> Outcome:
     subclass = space.force(subclass)
     if not is_class(subclass):
-        if space.classes.lookup(space.type_of(subclass), "__bases__") is not MISSING:
-            raise Unsupported("`issubclass` is given something that poses as a class")
-        raise space.error(TypeError, "issubclass() arg 1 must be a class")
+        return space.call(_reject, (subclass,))
     return is_subclass(space, subclass, cls)
+
+
+def _reject(subclass: object) -> None:
+    if hasattr(subclass, "__bases__"):
+        untraceable("`issubclass` is given something that poses as a class")
+    raise TypeError("issubclass() arg 1 must be a class")
 
 
 @rule(_abc._abc_subclasscheck)
@@ -185,14 +190,23 @@ def _abstract_subclass_check(space: Space, cls: Value, subclass: Value) -> bool:
     has_users_hook = "__subclasshook__" in vars(cls) and cls.__module__.partition(".")[0] not in sys.stdlib_module_names
     if any(each in written for each in subclass.__mro__) or (has_users_hook and written):
         raise Unsupported("an abstract class is asked about one that has just been changed")
-    return bool(space.native(space.gate.probe, _abc._abc_subclasscheck, cls, subclass))
+    return bool(space.native(space.gate.probe, abc.ABCMeta.__subclasscheck__, cls, subclass))
 
 
 @rule(_abc._abc_instancecheck, abc.ABCMeta.__instancecheck__)
 def _abstract_instance_check(space: Space, cls: Value, value: Value) -> Outcome:
     if space.classes.lookup(space.type_of(value), "__class__") is not vars(object)["__class__"]:
         raise Unsupported("an abstract class is asked about an object that overrides `__class__`")
+    if space.type_of(cls) is type(typing.Protocol) and space.force(cls) is not typing.Protocol:  # which trusts `abc`
+        return _abstract_subclass_check(space, cls, space.visible_type(value))
     return space.call_special(cls, "__subclasscheck__", space.visible_type(value))
+
+
+@function_rule("typing", "_allow_reckless_class_checks")
+def _is_asked_by_the_library(space: Space, function: Value) -> bool:
+    """A protocol answers `abc` and `functools` where it would refuse others, and looks up the stack to tell."""
+    askers = [frame.scope.globals.get("__name__") for frame in space.frames if not frame.scope.is_ours]
+    return askers[-2:-1] in (["abc"], ["functools"])
 
 
 @rule(steps.exception_matches)
@@ -224,10 +238,10 @@ def _default_dir(space: Space, value: Value) -> Outcome:
 
 
 def _attribute_names(value: Any) -> list[str]:
-    if isinstance(value, types.ModuleType):
+    if isinstance(value, types.ModuleType) and type(vars(value)) is dict:
         return list(vars(value)["__dir__"]() if "__dir__" in vars(value) else vars(value))
-    if getattr(value, "__class__", None) is not type(value):
-        untraceable("`dir` is given an object that overrides `__class__`")
+    if getattr(value, "__class__", None) is not type(value) or isinstance(value, types.ModuleType):
+        untraceable("`dir` is given an object that overrides `__class__` or `__dict__`")
     names = {} if isinstance(value, type) else dict.fromkeys(getattr(value, "__dict__", ()))
     for cls in (value if isinstance(value, type) else type(value)).__mro__:
         names.update(dict.fromkeys(vars(cls)))

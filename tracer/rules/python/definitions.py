@@ -61,8 +61,7 @@ def _create(space: Space, name: Value, bases: tuple[type, ...], namespace: Obj, 
     cell = values.pop("__classcell__", None)
     if cell is not None and space.type_of(cell) is not types.CellType:
         raise BreakEarlier(step, Unsupported("`__classcell__` is not a cell"))
-    if "__classdictcell__" in values:
-        space.store_member(values.pop("__classdictcell__"), "cell_contents", namespace)
+    scope_cell = values.pop("__classdictcell__", None)
     hollow = {key: space.real_object(values.pop(key)) for key in _KEPT_REAL if key in values}
     for key, value in values.items():
         kind = space.type_of(value)
@@ -72,8 +71,10 @@ def _create(space: Space, name: Value, bases: tuple[type, ...], namespace: Obj, 
         if key in _IMPLICIT and kind is types.FunctionType:
             values[key] = space.new(_IMPLICIT[key], None, __func__=value)
     shell = space.native(type, space.force(name), bases, hollow)
-    attributes = {key: space.pinned(real) for key, real in vars(shell).items()} | values
-    space.classes.define(shell, Obj(dict, step, attributes))
+    attributes = Obj(dict, step, {key: space.pinned(real) for key, real in vars(shell).items()} | values)
+    space.classes.define(shell, attributes)
+    if scope_cell is not None:
+        space.store_member(scope_cell, "cell_contents", attributes)
     if cell is not None:
         space.store_member(cell, "cell_contents", shell)
     return shell
@@ -108,7 +109,7 @@ def _new_property(space: Space, cls: Value, /, *args: Value, **kwargs: Value) ->
 def _init_property(
     space: Space, made: Obj, fget: Value = None, fset: Value = None, fdel: Value = None, doc: Value = None
 ) -> Value:
-    if made.source is not None:
+    if made.source is not None or made.cls is not property:  # a subclass keeps its doc elsewhere
         return DECLINED
     made.members, made.data = dict(zip(_PROPERTY_PARTS, (fget, fset, fdel), strict=True)), doc
     return None
@@ -124,7 +125,9 @@ def _replacer(name: str, part: str) -> None:
     @method(property, name)
     def replace(space: Space, original: Obj, function: Value) -> Outcome:
         parts = {each: space.member(original, each) for each in _PROPERTY_PARTS}
-        return space.call(space.type_of(original), (), parts | {part: function})
+        if original.source is not None or original.cls is not property:  # where its doc came from is hidden
+            return DECLINED
+        return space.call(property, (), parts | {part: function, "doc": original.data})
 
 
 for _name, _part in zip(("getter", "setter", "deleter"), _PROPERTY_PARTS, strict=True):

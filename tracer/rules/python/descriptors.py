@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tracer.errors import Unsupported
+from tracer.facts.gate import bind_in_c, raised_by
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value, is_class
 from tracer.machine.frame import Frame
@@ -93,7 +94,7 @@ def _read_field(space: Space, descriptor: Any, owner: Value) -> Value | Pending:
     if getter is not None and (got := getter(space, owner)) is not DECLINED:
         return Pending(_resume, (space.new(Frame, got),)) if isinstance(got, Frame) else got
     name = descriptor.__name__
-    if name == "__class__":
+    if name == "__class__" and not kinds.is_slot(descriptor):
         return space.visible_type(owner)
     if name == "__dict__":
         if is_class(owner):
@@ -112,6 +113,10 @@ def _read_field(space: Space, descriptor: Any, owner: Value) -> Value | Pending:
         if is_class(owner) and not kinds.is_immutable(owner) and not any("__annotat" in key for key in vars(owner)):
             raise Unsupported("a class is asked for annotations that it lacks, which gives it some")
     owner = space.as_object(owner)
+    if owner.source is not None and (name == "__annotations__" or descriptor.__objclass__.__module__ == "typing"):
+        is_stale = name != "__annotations__" and space.journal.written  # Python code computes these on first use
+        if is_stale or raised_by(bind_in_c, descriptor, space.gate.example(owner.source)) not in (None, AttributeError):
+            raise Unsupported(f"`{name}` cannot be evaluated yet")
     if issubclass(owner.cls, torch.Tensor) and descriptor.__objclass__ is torch._C.TensorBase:
         raise Unsupported(f"`{name}` of a {owner.cls.__name__} is read")
     found = space.member(owner, name)

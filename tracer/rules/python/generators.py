@@ -98,8 +98,12 @@ def _delegate(space: Space, iterator: Value, sent: Value) -> Outcome:
 
 def _throw_into_delegate(iterator: Any, error: BaseException) -> tuple[bool, Any]:
     if isinstance(error, GeneratorExit):
-        if hasattr(iterator, "close"):
-            iterator.close()
+        try:
+            close = getattr(iterator, "close", None)
+        except Exception:
+            untraceable("an exception is ignored while a generator is closed")
+        if close is not None:
+            close()
     elif hasattr(iterator, "throw"):
         try:
             return False, iterator.throw(error)

@@ -12,6 +12,7 @@ from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Obj, Value, is_class
+from tracer.lowering import steps
 from tracer.lowering.routine import ABSENT
 from tracer.machine.frame import Frame
 from tracer.rules.defining import method, rule, traced
@@ -137,6 +138,9 @@ def _super(space: Space, start: Value, instance: Value) -> Value:
     return space.new(super, None, **dict(zip(SUPER_FIELDS, (start, instance, actual), strict=True)))
 
 
+rule(steps.bare_super)(
+    lambda space, function, *args: _super(space, *args) if space.force(function) is super else DECLINED
+)
 RECIPES[super] = lambda _, made: (super, made.members["__thisclass__"], made.members["__self__"])
 
 
@@ -165,6 +169,8 @@ def _reduce(instance: Any, protocol: int) -> Any:
     if protocol < 2 or hasattr(cls, "__getnewargs_ex__"):
         untraceable("this form of pickling")
     args = instance.__getnewargs__() if hasattr(cls, "__getnewargs__") else ()
+    if not isinstance(args, tuple):
+        untraceable("`__getnewargs__` gives no tuple")
     items = iter(instance) if isinstance(instance, list) else None
     pairs = iter(instance.items()) if isinstance(instance, dict) else None
     return vars(copyreg)["__newobj__"], (cls, *args), instance.__getstate__(), items, pairs

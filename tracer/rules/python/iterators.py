@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from polyfills.naming import wrong_result
+from polyfills.registry import untraceable
 from tracer.errors import GiveUp, Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import MISSING, Cursor, Obj, Value
@@ -98,6 +99,11 @@ class _IndexIterator:
     def __iter__(self) -> _IndexIterator:
         return self
 
+    def __length_hint__(self, *_: object) -> Any:
+        untraceable("the state of an iterator over a sequence is used")
+
+    __reduce__ = __setstate__ = __length_hint__
+
     def __next__(self) -> Any:
         if self._index >= 0:
             try:
@@ -120,7 +126,7 @@ class _CallIterator:
     def __next__(self) -> Any:
         if self._function is not None:
             item = self._function()
-            if item is not self._sentinel and not self._sentinel == item:  # noqa: SIM201
+            if self._function is not None and item is not self._sentinel and not self._sentinel == item:  # noqa: SIM201
                 return item
             self._function = None
         raise StopIteration

@@ -195,7 +195,7 @@ def _getitem(space: Space, container: Value, key: Value) -> Outcome:
 def _subscript_class(cls: Any, key: object) -> Any:
     if cls is type:
         return types.GenericAlias(cls, key)
-    if not hasattr(cls, "__class_getitem__"):
+    if getattr(cls, "__class_getitem__", None) is None:
         raise TypeError(f"type '{cls.__name__}' is not subscriptable")
     return cls.__class_getitem__(key)
 

@@ -24,9 +24,13 @@ def _membership_test(space: Space, members: Value) -> Any:
     return vars(set if issubclass(space.type_of(members), set) else frozenset)["__contains__"]
 
 
+def _is_unhashable_set(space: Space, item: Value) -> bool:
+    return issubclass(kind := space.type_of(item), set) and space.classes.lookup(kind, "__hash__") is None
+
+
 @method(_SETS, "__contains__")
 def _contains(space: Space, members: Value, item: Value) -> Outcome:
-    if issubclass(kind := space.type_of(item), set) and space.classes.lookup(kind, "__hash__") is None:
+    if _is_unhashable_set(space, item):
         return space.then(space.call(frozenset, (item,)), _membership_test(space, members), members)
     return _has(space, members, item)
 
@@ -66,13 +70,19 @@ def _add(space: Space, members: Obj, key: Value) -> None:
 
 
 def _taking_sets(name: str, handler: Rule) -> None:
-    """A set stands for the frozenset that equals it."""
+    """A set that has no hash stands for the frozenset that equals it."""
 
     @method(set, name)
     def take(space: Space, members: Obj, item: Value) -> Outcome:
-        if not issubclass(space.type_of(item), set):
+        if not _is_unhashable_set(space, item):
             return handler(space, members, item)
-        return space.then(space.call(frozenset, (item,)), getattr(set, name), members)
+        return space.call(_take_frozen, (members, item, name == "remove"))
+
+
+def _take_frozen(members: set[Any], item: Any, must_be_there: bool) -> None:
+    if must_be_there and not set.__contains__(members, item):
+        raise KeyError(item)
+    set.discard(members, frozenset(item))
 
 
 @functools.partial(_taking_sets, "discard")

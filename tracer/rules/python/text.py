@@ -20,6 +20,8 @@ from tracer.space.space import Space
 def _text(space: Space, function: Callable[..., str], name: str, value: Value, *rest: Value) -> Outcome:
     value, rest = space.force(value), tuple(map(space.concrete, rest))
     kind = type(value)
+    if rest and type(rest[0]) is Obj:
+        raise Unsupported("a format is not a plain string")
     if kind in kinds.SCALARS:
         return space.native(function, value, *rest)
     if type(value) is Sym:
