@@ -43,7 +43,13 @@ def _flatten_layer(layer: Layer) -> tuple[Any, str]:
     return [layer.weight, layer.bias], layer.name
 
 
-python_pytree.register_pytree_node(Layer, _flatten_layer, lambda parts, name: Layer(*parts, name))
+def _flatten_layer_with_keys(layer: Layer) -> tuple[list[tuple[Any, Tensor]], str]:
+    return [(python_pytree.GetAttrKey(name), getattr(layer, name)) for name in ("weight", "bias")], layer.name
+
+
+python_pytree.register_pytree_node(
+    Layer, _flatten_layer, lambda parts, name: Layer(*parts, name), flatten_with_keys_fn=_flatten_layer_with_keys
+)
 optree.register_pytree_node(Layer, _flatten_layer, lambda name, parts: Layer(*parts, name), namespace=NAMESPACE)
 
 
