@@ -1,7 +1,7 @@
 """Tells at little cost that a tree of objects is just as it was when its facts last held.
 
-CPython gives a dict a new version at every change, and torch's C++ guards compare a version in a few
-nanoseconds. A snapshot only ever spares a check: when it fails, the facts are checked in full.
+torch gives a dict that it watches a new version at every change, from one counter. While that counter stands still,
+no version needs comparing. A snapshot only ever spares a check: when it fails, the facts are checked in full.
 """
 
 import enum
@@ -46,6 +46,28 @@ class Exit(NamedTuple):
     step: Term
 
 
+class _Clock:
+    """Reads torch's counter by changing a dict of its own."""
+
+    def __init__(self) -> None:
+        self._probe: dict[None, object] = {}
+        self._stretch = (
+            -2,
+            -2,
+        )  # two of the probe's versions, between which no other dict changed; one value for threads
+
+    def quiet_since(self) -> int:
+        """Two calls give the same only if no watched dict has changed between them."""
+        start, end = self._stretch
+        self._probe[None] = []
+        now: int = internals.guards.dict_version(self._probe)
+        self._stretch = stretch = (start if now == end + 1 else now, now)
+        return stretch[0]
+
+
+_quiet_since = _Clock().quiet_since
+
+
 class _Fields:
     """Gives the attributes of an object as items, so that all exits are fetched alike."""
 
@@ -63,11 +85,13 @@ class _Snapshot:
     """
 
     def __init__(self, root: object, routes: list[Route], exits: list[Exit], on_death: Callable[[Any], None]) -> None:
-        self._guard = internals.guards.RootGuardManager()
+        self._guard, self._versions = internals.guards.RootGuardManager(), internals.guards.RootGuardManager()
         self._unnamed = ("", None, internals.late.GuardManagerType.GUARD_MANAGER)
         self._managers: dict[int, Any] = {}
-        self.subjects: list[Any] = []
-        self.empties: list[Any] = []
+        self._subjects: list[Any] = []
+        self._dicts: list[Any] = []
+        self._empties: list[Any] = []
+        self._compared_at = -1
         self._kept: list[Any] = []  # so that nothing else gets their addresses
         objects: list[Any] = []
         for index, (parent, step, part) in enumerate(routes):
@@ -80,20 +104,29 @@ class _Snapshot:
                 self._managers[index] = manager
             elif parent is not None and is_attributes:
                 manager = self._manager(parent, objects).get_generic_dict_manager(*self._unnamed)
-                manager.add_dict_version_guard(each, [], None)
-            elif part is Part.DICT and each:
-                self._subject(each).add_dict_version_guard(each, [], None)
+                manager.add_id_match_guard(id(each), [], None)
+            if part is Part.DICT and (each or is_attributes):
+                self._versions.list_getitem_manager(len(self._dicts), *self._unnamed).add_dict_version_guard(
+                    each, [], None
+                )
+                self._dicts.append(each)
             if part is Part.EMPTY or (part is Part.DICT and not each):  # `update` keeps an empty dict's version
-                self.empties.append(each)
+                self._empties.append(each)
             if parent is not None and type(step) is Attr and not is_attributes and step.name not in _READ_ONLY:
                 self._link(self._manager(parent, objects), step.name, each)
                 self._kept += [] if part is Part.INSTANCE else [each]
         self.holders = [objects[parent] if type(step) is Item else _Fields(objects[parent]) for parent, step in exits]
-        self.holds = self._guard.check
+
+    def holds(self) -> bool:
+        if (now := _quiet_since()) != self._compared_at:
+            if not self._versions.check(self._dicts):
+                return False
+            self._compared_at = now
+        return bool(self._guard.check(self._subjects)) and not any(self._empties)
 
     def _subject(self, subject: object) -> Any:
-        self.subjects.append(subject)
-        return self._guard.list_getitem_manager(len(self.subjects) - 1, *self._unnamed)
+        self._subjects.append(subject)
+        return self._guard.list_getitem_manager(len(self._subjects) - 1, *self._unnamed)
 
     def _manager(self, index: int, objects: list[Any]) -> Any:
         if index not in self._managers:
@@ -149,7 +182,7 @@ class Watch:
         """`check_in_full` raises unless the facts hold, and gives the same values in its own order."""
         history = self._histories.get(id(root))
         if history is not None and (snapshot := history.snapshot) is not None:
-            if snapshot.holds(snapshot.subjects) and not any(snapshot.empties):
+            if snapshot.holds():
                 history.calls += 1
                 return [*map(operator.getitem, snapshot.holders, self._keys)]
             history.forget()
