@@ -2,10 +2,13 @@
 
 import collections
 import dataclasses
+import functools
 import importlib
+import operator
 import re
 import sys
 import textwrap
+import types
 import typing
 
 import optree
@@ -92,6 +95,36 @@ def test_comprehensions_unpack():
 
     args = [[torch.ones(1)], (2, 3)], torch.ones(1)
     same(whole(flatten)(*args), flatten(*args))
+
+
+def generic(x):
+    def double[T](value: T) -> T:
+        return value * 2
+
+    return double(x), double
+
+
+def test_a_generic_function_is_defined_in_the_graph():
+    result, double = whole(generic)(torch.ones(1))
+    (parameter,) = double.__type_params__
+    assert (result, repr(parameter), parameter.__module__) == (2, "T", "typing")
+    assert double.__annotations__ == {"value": parameter, "return": parameter}
+
+
+FROM_THE_RIGHT = functools.partial(torch.sub, functools.Placeholder, 3)
+LIBRARY = {
+    "placeholder": lambda x: functools.partial(torch.sub, functools.Placeholder, 1)(x) + FROM_THE_RIGHT(x),
+    "nested placeholder": lambda x: (x + 1, functools.partial(FROM_THE_RIGHT, 5, alpha=2).args),
+    "returned placeholder": lambda x: (x + 1, functools.partial(divmod, functools.Placeholder, 2)),
+    "is_none": lambda x: (x + 1, operator.is_none(None), operator.is_none(x), operator.is_not_none(x)),
+    "slice as a key": lambda x: x + {slice(1, 2): 3, slice(2): 4}[slice(1, 2)],
+    "proxy": lambda x: x + types.MappingProxyType(frozendict(a=2))["a"],
+}
+
+
+@pytest.mark.parametrize("function", LIBRARY.values(), ids=LIBRARY)
+def test_recent_parts_of_the_library(function):
+    same(whole(function)(torch.ones(1)), function(torch.ones(1)))
 
 
 def test_the_new_name_of_match_is_folded():

@@ -223,8 +223,10 @@ class Heap(Outside):
             self.note_identity(key.of)
         elif type(key) is Bound and type(key.owner) is types.GetSetDescriptorType:  # as `Tensor.shape.__get__` is
             return bind_in_c(key.function, key.owner)  # type: ignore[no-any-return]
+        elif type(key) is slice and kinds.ATOMS.issuperset(map(type, parts := self.items(key.__reduce__()[1]))):
+            return slice(*parts)
         elif type(key) in (Bound, slice):
-            raise Unsupported("a bound method or a slice is used as a key")
+            raise Unsupported("a bound method, or a slice that is no constant, is used as a key")
         return key
 
     def get_key(self, mapping: Obj, key: Value) -> Value:

@@ -34,7 +34,6 @@ REFUSED = {
     for construct, names in {
         "`async` code": "GET_AITER GET_ANEXT GET_AWAITABLE END_ASYNC_FOR",
         "`except*`": "CHECK_EG_MATCH",
-        "`except*` or type parameters": "CALL_INTRINSIC_2",
         "a template string": "BUILD_TEMPLATE BUILD_INTERPOLATION",
         "the code of a module or of a type parameter": "LOAD_FROM_DICT_OR_GLOBALS",
         "an opcode private to CPython": "CACHE RESERVED INTERPRETER_EXIT ENTER_EXECUTOR EXIT_INIT_CHECK TRACE_RECORD",
@@ -271,15 +270,23 @@ def _contains(negated: int, _: Context) -> list[Op]:
     return [apply_at(operator.contains, (1, 2), 2)] + [apply(operator.not_, 1)] * negated
 
 
-# The first turns StopIteration into RuntimeError, which the interpreter does itself.
-_INTRINSICS = {3: [], 5: [apply(operator.pos, 1)], 6: [apply(tuple, 1)]}
+_INTRINSICS: dict[str, list[Op]] = {
+    "STOPITERATION_ERROR": [],  # the interpreter does this itself
+    "UNARY_POSITIVE": [apply(operator.pos, 1)],
+    "LIST_TO_TUPLE": [apply(tuple, 1)],
+    "TYPEVAR": [apply(steps.make_type_variable, 1)],
+    "SET_FUNCTION_TYPE_PARAMS": [swap(2), const("__type_params__"), apply(steps.with_function_part, 3)],
+}
 
 
-@lowers("CALL_INTRINSIC_1")
-def _intrinsic(which: int, _: Context) -> list[Op]:
-    if which not in _INTRINSICS:
-        raise Refused(REFUSED["CALL_INTRINSIC_2"])
-    return _INTRINSICS[which]
+def _intrinsic(names: list[str], which: int, _: Context) -> list[Op]:
+    if (ops := _INTRINSICS.get(names[which].removeprefix("INTRINSIC_"))) is None:
+        raise Refused("a type alias, a generic class or a type parameter that is more than a name")
+    return ops
+
+
+lowers("CALL_INTRINSIC_1")(functools.partial(_intrinsic, vars(opcode)["_intrinsic_1_descs"]))
+lowers("CALL_INTRINSIC_2")(functools.partial(_intrinsic, vars(opcode)["_intrinsic_2_descs"]))
 
 
 # Containers and strings

@@ -8,6 +8,7 @@ import __future__
 
 import builtins
 import sys
+import typing
 from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, LazyImportType
 from typing import Any
@@ -137,6 +138,12 @@ def with_function_part(part: Any, function: FunctionType, name: str) -> Function
         return FunctionType(function.__code__, function.__globals__, closure=part)
     setattr(function, name, part)
     return function
+
+
+def make_type_variable(name: str) -> object:
+    variable = typing.TypeVar(name, infer_variance=True)  # type: ignore[misc]
+    variable.__module__ = "typing"
+    return variable
 
 
 def import_module(level: int, names: Any, name: str, scope: Scope) -> Any:

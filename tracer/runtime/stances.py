@@ -24,5 +24,5 @@ def name() -> str:
 
 
 def default_backend() -> Any:
-    registry = internals.late.backend_registry if internals.is_loaded("backend_registry") else None
-    return getattr(registry, "get_default_backend", lambda: "inductor")()
+    is_set = internals.is_loaded("backend_registry")
+    return internals.late.backend_registry.get_default_backend() if is_set else "inductor"

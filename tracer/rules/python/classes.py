@@ -85,6 +85,10 @@ def _is_not(space: Space, left: Value, right: Value) -> bool:
     return not is_same(space, left, right)
 
 
+rule(operator.is_none)(lambda space, value: is_same(space, value, None))
+rule(operator.is_not_none)(lambda space, value: not is_same(space, value, None))
+
+
 class _Identities(RuleState):
     """Each `id` or default hash that has been taken. Equal ones must be one value, to serve as keys."""
 

@@ -2,7 +2,7 @@
 
 import itertools
 import types
-from typing import Any
+from typing import Any, TypeVar
 
 from polyfills.registry import untraceable
 from tracer.errors import BreakEarlier, GiveUp, Unsupported
@@ -46,10 +46,12 @@ def _with_function_part(space: Space, part: Value, function: Value, name: str) -
     function, name = space.as_object(function), space.concrete(name)
     if function.source is not None:
         return rulebook.DECLINED
-    if name == "__annotations__":
-        part = space.result_of(steps.make_dict, *space.items(part))
     space.store_member(function, name, part)
     return function
+
+
+rule(steps.make_type_variable)(lambda space, name: space.new(TypeVar, (name,)))
+RECIPES[TypeVar] = lambda _, made: (steps.make_type_variable, *made.data)
 
 
 def _function_prototype(space: Space, function: Obj, field: str) -> Any:

@@ -193,7 +193,7 @@ def _holds_item(mapping: dict[Any, Any], item: Any) -> bool:
 
 @rule(MappingProxyType)
 def _proxy(space: Space, mapping: Value) -> Value:
-    if not issubclass(space.type_of(mapping), dict):
+    if not issubclass(space.type_of(mapping), (dict, frozendict)):
         return DECLINED
     return space.new(MappingProxyType, (space.force(mapping),))
 

@@ -21,26 +21,43 @@ def _new_partial(space: Space, cls: Value, function: Value, /, *args: Value, **k
     function = space.force(function)
     if not space.call(callable, (function,)):
         raise space.error(TypeError, "the first argument must be callable")
-    if any(space.type_of(arg).__name__ == "_PlaceholderType" for arg in args):
-        raise Unsupported("a partial has a placeholder")
-    if type(function) is Obj and function.cls is functools.partial and not space.length(space.attrs(function)):
-        function, earlier, keywords = _parts_of_partial(space, function)
-        args, kwargs = (*earlier, *args), {**keywords, **kwargs}
+    if any(_is_placeholder(space, arg) for arg in (*args[-1:], *kwargs.values())):
+        raise Unsupported("a placeholder stands where a partial takes none")
+    if type(function) is Obj and function.cls is functools.partial and _is_mergeable(space, function):
+        function, args, kwargs = _merged(space, function, args, kwargs)
     made.members = {"func": function, "args": args, "keywords": space.new(dict, dict(kwargs))}
     return made
 
 
-def _parts_of_partial(space: Space, partial: Obj) -> tuple[Value, tuple[Value, ...], dict[str, Value]]:
-    args = space.contents(space.force(space.member(partial, "args")))
-    if hasattr(functools, "Placeholder") and any(space.type_of(arg) is type(functools.Placeholder) for arg in args):
-        raise Unsupported("a partial has a placeholder")
-    return space.member(partial, "func"), args, space.keywords(space.member(partial, "keywords"))
+def _is_mergeable(space: Space, partial: Obj) -> bool:
+    """C merges one that has never had a `__dict__`, and to ask for that would give it one."""
+    return partial.attrs is None and (partial.source is None or space.gate.probe(_lacks_dict, partial.source))
+
+
+def _lacks_dict(partial: Any) -> bool:
+    return partial.__reduce__()[2][3] is None
+
+
+def _is_placeholder(space: Space, value: Value) -> bool:
+    return space.type_of(value) is type(functools.Placeholder)
+
+
+def _merged(
+    space: Space, partial: Obj, args: tuple[Value, ...], kwargs: dict[str, Value]
+) -> tuple[Value, tuple[Value, ...], dict[str, Value]]:
+    later, earlier = list(args), []
+    for arg in space.contents(space.force(space.member(partial, "args"))):
+        is_placeholder = _is_placeholder(space, arg)
+        if is_placeholder and not later:
+            raise Unsupported("a placeholder of a partial is left open")
+        earlier.append(later.pop(0) if is_placeholder else arg)
+    keywords = space.keywords(space.member(partial, "keywords"))
+    return space.member(partial, "func"), (*earlier, *later), {**keywords, **kwargs}
 
 
 @method(functools.partial, "__call__")
 def _call_partial(space: Space, partial: Obj, /, *args: Value, **kwargs: Value) -> Outcome:
-    function, earlier, keywords = _parts_of_partial(space, partial)
-    return space.call(function, (*earlier, *args), {**keywords, **kwargs})
+    return space.call(*_merged(space, partial, args, kwargs))
 
 
 def _make_partial(cls: Any, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -44,7 +44,7 @@ def _members(cls: type, names: str) -> list[object]:
     return [getattr(each, "fget", None) or getattr(each, "__func__", each) for each in found]
 
 
-_NATIVE = [*vars(getattr(torch._C, "_distributed", object)).values()]
+_NATIVE = [*vars(torch._C._distributed).values()]
 _PLACEMENTS = tuple(each for each in _NATIVE if isinstance(each, type) and hasattr(each, "is_shard"))
 _OF_PLACEMENTS = "dim reduce_op is_shard is_replicate is_partial __eq__ __hash__"
 _QUESTIONS = [each for cls in _PLACEMENTS for each in _members(cls, _OF_PLACEMENTS)]
