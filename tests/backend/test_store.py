@@ -21,7 +21,7 @@ def in_new_process(cache, *steps):
     finished = subprocess.run(
         [sys.executable, "-m", "tests.backend.stored_program", *steps],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(cache)},
+        env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(cache), "OMP_NUM_THREADS": str(torch.get_num_threads())},
         capture_output=True,
         text=True,
     )

@@ -97,7 +97,7 @@ class Backend:
 
     def reset(self) -> None:
         if self.uses_cuda_graphs:
-            internals.late.reset_cudagraph_trees()
+            internals.cudagraph_trees.reset_cudagraph_trees()
         getattr(getattr(self._compiler, "func", self._compiler), "reset", object)()
         self._shared.clear()
         self._wholes = whole.Memory()
@@ -177,11 +177,9 @@ class Backend:
     def _compile_piece(
         self, template: Template, signature: Signature, values: list[int], args: Sequence[Any], shelf: Shelf | None
     ) -> Variant:
-        from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
         compiler, slots = self._compiler, template.key.slots
         assert compiler is not None
-        shape_env = ShapeEnv(duck_shape=False)
+        shape_env = internals.ShapeEnv(duck_shape=False)
         mode = internals.fake_tensor.FakeTensorMode(
             shape_env=shape_env, static_shapes=True, allow_non_fake_inputs=bool(signature.frozen)
         )
@@ -193,7 +191,7 @@ class Backend:
         # Plain torch has no autocast in the backward pass. The cache is keyed on less than a piece depends on.
         settings = {"backward_pass_autocast": "off", "enable_autograd_cache": False}
         kernel: Kernel | None = None
-        with internals.tracing(internals.TracingContext(mode)), internals.late.functorch_config.patch(settings):
+        with internals.tracing(internals.TracingContext(mode)), internals.functorch_config.patch(settings):
             if shelf is not None and isinstance(compiler, Inductor):
                 module, is_simple = template.for_backend(len(fakes), {}), template.is_simple
                 kernel = compiler.compile_direct(module, fakes, is_simple, lambda made: shelf.keep(made, assumed()))
@@ -201,7 +199,7 @@ class Backend:
                 frozen = {position: args[position] for position, slot in enumerate(slots) if slot.is_frozen}
                 kept = [position for position in range(len(fakes)) if position not in frozen]
                 module = template.for_backend(len(fakes), frozen)
-                with internals.late.functorch_config.patch(donated_buffer=False):
+                with internals.functorch_config.patch(donated_buffer=False):
                     compiled = self._checked(compiler(module, [fakes[position] for position in kept]))
                 run = functools.partial(_with_some, compiled, kept) if frozen else compiled
                 kernel = BlackBox(run, [getattr(fake, "requires_grad", False) for fake in fakes])

@@ -39,7 +39,7 @@ def _floor_divide(dividend: Any, divisor: Any) -> Any:
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = dict(internals.late.select_decomp_table())
+    table = dict(internals.select_decomp_table())
 
     def first(ours: Callable[..., Any], op: Any) -> None:
         theirs = table.get(op, lambda *args, **kwargs: NotImplemented)

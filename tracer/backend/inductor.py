@@ -54,7 +54,7 @@ _is_in_step = contextvars.ContextVar("is_in_step", default=False)
 
 def in_step(call: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     """CUDA graphs may reuse the memory of the last step's outputs once they are told of a new one."""
-    internals.late.GenerationTracker.generation += not _is_in_step.get()
+    internals.GenerationTracker.generation += not _is_in_step.get()
     token = _is_in_step.set(True)
     try:
         return call(*args, **kwargs)
@@ -78,21 +78,21 @@ class Inductor:
         self.options: dict[str, Any] = exactness.OPTIONS | given
 
     def is_on(self, option: str) -> bool:
-        if option in self.options or not internals.is_loaded("inductor_config"):
+        if option in self.options or not internals.is_inductor_loaded():
             return bool(self.options.get(option))
-        return bool(functools.reduce(getattr, option.split("."), internals.late.inductor_config))
+        return bool(functools.reduce(getattr, option.split("."), internals.inductor_config))
 
     @property
     def needs_wrapper(self) -> bool:
         return any(map(self.is_on, _NEED_THE_WRAPPER))
 
     def __call__(self, module: fx.GraphModule, examples: list[Any], inner: Callable[..., Any] | None = None) -> Any:
-        with internals.late.inductor_config.patch({k: v for k, v in self.options.items() if k in exactness.OPTIONS}):
+        with internals.inductor_config.patch({k: v for k, v in self.options.items() if k in exactness.OPTIONS}):
             decompositions = exactness.decompositions() if self.options["fallback_random"] else None
         attends = exactness.mend_attention(module)
         is_on_cpu = all(each.is_cpu for each in examples if isinstance(each, torch.Tensor))
         options = self.options | ({"epilogue_fusion": False} if attends and is_on_cpu else {})  # which it cannot do
-        return internals.late.compile_fx(module, examples, inner or _compile_inner, options, decompositions)
+        return internals.compile_fx.compile_fx(module, examples, inner or _compile_inner, options, decompositions)
 
     def compile_direct(
         self, module: fx.GraphModule, examples: list[Any], is_simple: bool, on_progress: _Listener
@@ -116,14 +116,14 @@ class Inductor:
                 return _unused
             results: Any = graph.graph.output_node().args[0]
             saved_names.extend([getattr(node, "name", None) for node in results[count:]])
-            with internals.late.inductor_config.patch({"size_asserts": False} if is_simple else {}):
+            with internals.inductor_config.patch({"size_asserts": False} if is_simple else {}):
                 compiled = inner(graph, inputs, **options)
             made.append(Direct(compiled.current_callable, saved_names=saved_names))
             return compiled
 
         has_autocast = internals.is_any_autocast_enabled()
         try:
-            with internals.late.functorch_config.patch(force_non_lazy_backward_lowering=True):
+            with internals.functorch_config.patch(force_non_lazy_backward_lowering=True):
                 self(module, examples, take_over)
         except _NeedsWrapper:
             return None
@@ -134,7 +134,7 @@ class Inductor:
     def _compile_backward(
         self, direct: Direct, compile_now: Callable[[], Any], context: Any, on_progress: _Listener, inputs: list[Any]
     ) -> Sequence[Any]:
-        settings = internals.late.inductor_config.patch(self.options)
+        settings = internals.inductor_config.patch(self.options)
         notice = progress.doing("compiling a backward pass")
         with exclusive.compiling(), notice, torch.no_grad(), internals.tracing(context), settings:
             direct.call_backward = call = compile_now().current_callable
@@ -146,7 +146,7 @@ def _compile_inner(module: fx.GraphModule, inputs: list[Any], **options: Any) ->
     if not options.get("is_backward"):
         exactness.raise_outside_kernels(module.graph)
         module.recompile()
-    return internals.late.compile_fx_inner(module, inputs, **options)
+    return internals.compile_fx.compile_fx_inner(module, inputs, **options)
 
 
 class _NeedsWrapper(BaseException):

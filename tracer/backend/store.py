@@ -48,7 +48,7 @@ def _installation() -> str:
 
 def _settings() -> str | None:
     """What the user has told Inductor. None if that rules a cache out."""
-    changed = sorted(item for name in internals.CONFIGS for item in internals.changed_settings(name).items())
+    changed = sorted(internals.changed_settings())
     changed = [(key, value) for key, value in changed if key != "compile_threads"]
     is_off = any(os.environ.get(name) == "1" for name in _DISABLING) or torch.compiler.config.force_disable_caches
     if is_off or any(key.endswith(("graph_cache", "_caches")) or not _is_plain(value) for key, value in changed):
@@ -146,7 +146,7 @@ def _reduce_call(call: types.FunctionType, is_method: bool) -> tuple[Callable[..
 
 def _make_call(code: bytes, namespace: dict[str, object], is_method: bool, needs_inductor: bool) -> object:
     if needs_inductor:
-        assert internals.late.compile_fx  # whose import defines some operators
+        assert internals.compile_fx  # whose import defines some operators
     call = types.FunctionType(marshal.loads(code), namespace)
     return types.MethodType(call, _make_call) if is_method else call
 

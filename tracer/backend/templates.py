@@ -157,7 +157,7 @@ class Draft:
                 return None
             expression = size.node.expr
             renamed = expression.subs({s: type(s)(names[s], integer=True) for s in expression.free_symbols})
-            return str(internals.late.PythonPrinter().doprint(renamed))
+            return str(internals.PythonPrinter().doprint(renamed))
 
         def slot(node: fx.Node) -> Slot:
             if node not in notes.metas:

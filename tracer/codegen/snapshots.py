@@ -86,7 +86,7 @@ class _Snapshot:
 
     def __init__(self, root: object, routes: list[Route], exits: list[Exit], on_death: Callable[[Any], None]) -> None:
         self._guard, self._versions = internals.guards.RootGuardManager(), internals.guards.RootGuardManager()
-        self._unnamed = ("", None, internals.late.GuardManagerType.GUARD_MANAGER)
+        self._unnamed = ("", None, internals.GuardManagerType.GUARD_MANAGER)
         self._managers: dict[int, Any] = {}
         self._subjects: list[Any] = []
         self._dicts: list[Any] = []
@@ -189,7 +189,7 @@ class Watch:
         found = check_in_full(root)
         history = history or self._meet(root)
         history.checks_left -= 1
-        if history.checks_left <= (0 if internals.is_loaded("GuardManagerType") else -_CALLS_THAT_REPAY_AN_IMPORT):
+        if history.checks_left <= (0 if internals.is_dynamo_loaded() else -_CALLS_THAT_REPAY_AN_IMPORT):
             snapshot = _Snapshot(root, self._routes, self._exits, history.forget)
             found = check_in_full(root)  # only now do the facts vouch for what the snapshot saw
             history.snapshot, history.calls = snapshot, 0

@@ -88,11 +88,13 @@ class Builder:
         return inner
 
     def size_node(self, expression: Any) -> fx.Node:
-        region, late = self.region, internals.late
+        region = self.region
         if expression not in region.sizes:
             tracer = fx.proxy.GraphAppendingTracer(region.graph)
             symbols = {s: fx.Proxy(region.reach(self.inputs.symbol_node(s)), tracer) for s in expression.free_symbols}
-            region.sizes[expression] = late.sympy_interp(late.PythonReferenceAnalysis, symbols, expression).node
+            region.sizes[expression] = internals.sympy_interp(
+                internals.PythonReferenceAnalysis, symbols, expression
+            ).node
             if region.first_op is None:
                 region.first_op = next((n for n in region.graph.nodes if n.op != "placeholder"), None)
         return region.sizes[expression]

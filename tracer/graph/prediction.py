@@ -41,7 +41,7 @@ class Predictor:
     def mode_maker(self) -> Callable[[], ObservingMode]:
         """Gives a mode for backends, and holds nothing else of the capture."""
         mode = self.mode if self._symbols.are_expected else None
-        return functools.cache(lambda: mode or fakes.StaticMode(internals.late.ShapeEnv()))
+        return functools.cache(lambda: mode or fakes.StaticMode(internals.ShapeEnv()))
 
     def fake(self, meta: Meta, is_leaf: bool = True) -> torch.Tensor:
         return fakes.make_fake(self.mode, meta, is_leaf)

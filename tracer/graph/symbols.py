@@ -30,7 +30,7 @@ class Symbol(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def formula(parameters: str, expression: str) -> Callable[..., Any]:
     """A function from the text that torch prints for a symbolic expression."""
-    names = internals.late.SYMPY_INTERP if "_" in expression or "Is" in expression else {"math": math, "torch": torch}
+    names = internals.SYMPY_INTERP if "_" in expression or "Is" in expression else {"math": math, "torch": torch}
     function: Callable[..., Any] = eval(text := f"(lambda {parameters}: {expression})", dict(names))
     function.__qualname__ = text
     return function
@@ -53,11 +53,9 @@ def assumptions(shape_env: Any, symbols: Sequence[Symbol]) -> Probe:
 
 
 def new_symbol(shape_env: Any, name: str, value: int, is_size: bool) -> torch.SymInt:
-    from torch.fx.experimental.symbolic_shapes import DimDynamic
-
-    origin = internals.late.LocalSource(name)
+    origin = internals.LocalSource(name)
     create = shape_env.create_symbol if is_size else shape_env.create_unspecified_symbol
-    symbol = create(value, origin, dynamic_dim=DimDynamic.DYNAMIC)
+    symbol = create(value, origin, dynamic_dim=internals.DimDynamic.DYNAMIC)
     symint: torch.SymInt = shape_env.create_symintnode(symbol, hint=value, source=origin)
     return symint
 
@@ -103,9 +101,7 @@ class Symbols:
 
     @functools.cached_property
     def shape_env(self) -> Any:
-        from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
-        return ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, duck_shape=False)
+        return internals.ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False, duck_shape=False)
 
     def _new(self, source: Input, is_size: bool) -> Symbol:
         if not self.are_expected:  # the fake tensors so far have no ShapeEnv
@@ -140,7 +136,7 @@ class Symbols:
         symbols = sorted({s for each in expressions for s in getattr(each, "free_symbols", ())}, key=str)
         if cls is int and symbols == expressions:
             return self.inputs[symbols[0]].source
-        texts = [internals.late.PythonPrinter().doprint(each) for each in expressions]
+        texts = [internals.PythonPrinter().doprint(each) for each in expressions]
         function = formula(", ".join(map(str, symbols)), texts[0] if cls is int else f"({', '.join(texts)},)")
         return self._gate.derive(function, *[self.inputs[symbol].source for symbol in symbols], cls=cls)
 

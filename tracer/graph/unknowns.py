@@ -51,9 +51,7 @@ class Unknowns:
 
     @functools.cached_property
     def _mode(self) -> fakes.ObservingMode:
-        from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
-        env = ShapeEnv(allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True)
+        env = internals.ShapeEnv(allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True)
         mode: fakes.ObservingMode = fakes.ObservingMode(env)
         return mode
 

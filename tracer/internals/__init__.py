@@ -1,7 +1,6 @@
 """Every private name of torch that the tracer calls. Rules that are keyed on private names spell those themselves."""
 
 import contextlib
-import importlib
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +17,22 @@ from torch.utils._device import DeviceContext
 from torch.utils._device import _device_constructors as device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
+
+# These take seconds to import.
+lazy from torch._dynamo import trace_rules
+lazy from torch._dynamo._trace_wrapped_higher_order_op import ModIndex, TransformGetItemToIndex
+lazy from torch._dynamo.backends import registry as backend_registry
+lazy from torch._dynamo.guards import GuardManagerType
+lazy from torch._dynamo.mutation_guard import GenerationTracker
+lazy from torch._dynamo.source import LocalSource
+lazy from torch._functorch import config as functorch_config
+lazy from torch._inductor import compile_fx, cudagraph_trees
+lazy from torch._inductor import config as inductor_config
+lazy from torch._inductor.decomposition import select_decomp_table
+lazy from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
+lazy from torch.utils._sympy.interp import sympy_interp
+lazy from torch.utils._sympy.printers import PythonPrinter
+lazy from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 _C: Any = torch._C
 
@@ -143,48 +158,22 @@ def in_context(context: TracingContext) -> Iterator[None]:
 InductorWrapper = torch._TorchCompileInductorWrapper
 BackendWrapper = torch._TorchCompileWrapper
 
-LATE_NAMES = {
-    "GuardManagerType": "torch._dynamo.guards",
-    "ModIndex": "torch._dynamo._trace_wrapped_higher_order_op",
-    "TransformGetItemToIndex": "torch._dynamo._trace_wrapped_higher_order_op",
-    "_stance": "torch._dynamo.eval_frame",
-    "backend_registry": "torch._dynamo.backends.registry:",
-    "GenerationTracker": "torch._dynamo.mutation_guard",
-    "reset_cudagraph_trees": "torch._inductor.cudagraph_trees",
-    "ShapeEnv": "torch.fx.experimental.symbolic_shapes",
-    "SYMPY_INTERP": "torch.fx.experimental.symbolic_shapes",
-    "LocalSource": "torch._dynamo.source",
-    "PythonPrinter": "torch.utils._sympy.printers",
-    "PythonReferenceAnalysis": "torch.utils._sympy.reference",
-    "sympy_interp": "torch.utils._sympy.interp",
-    "compile_fx": "torch._inductor.compile_fx",
-    "compile_fx_inner": "torch._inductor.compile_fx",
-    "select_decomp_table": "torch._inductor.decomposition",
-    "inductor_config": "torch._inductor.config:",
-    "functorch_config": "torch._functorch.config:",
-    "trace_rules": "torch._dynamo.trace_rules:",
-}
-"""Those that take seconds to import, each with its module. A colon stands for the module itself."""
-CONFIGS = ("inductor_config", "functorch_config")
+
+def is_dynamo_loaded() -> bool:
+    return "torch._dynamo.guards" in sys.modules
 
 
-class _Late:
-    def __getattr__(self, name: str) -> Any:
-        module = importlib.import_module(LATE_NAMES[name].removesuffix(":"))
-        return module if LATE_NAMES[name].endswith(":") else getattr(module, name)
+def is_inductor_loaded() -> bool:
+    return "torch._inductor.config" in sys.modules
 
 
-late = _Late()
+def stance() -> Any:
+    return getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
 
 
-def changed_settings(name: str) -> dict[str, Any]:
-    """Those of one of CONFIGS that differ from their defaults."""
-    if not is_loaded(name):
-        return {}
-    config = getattr(late, name)
-    return {key: value for key, value in config.get_config_copy().items() if value != config._config[key].default}
-
-
-def is_loaded(name: str) -> bool:
-    """Whether `late` can give `name` at once."""
-    return LATE_NAMES[name].removesuffix(":") in sys.modules
+def changed_settings() -> list[tuple[str, Any]]:
+    """Those of Inductor and of AOTAutograd that differ from their defaults."""
+    configs: list[Any] = [*filter(None, map(sys.modules.get, ("torch._inductor.config", "torch._functorch.config")))]
+    return [
+        (key, it) for each in configs for key, it in each.get_config_copy().items() if it != each._config[key].default
+    ]

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+lazy from bytecode import ConcreteBytecode, ConcreteInstr
+
 from tracer.lowering.routine import Marker, Routine
 
 _EXTRA_STACK = 2  # for the chain of values, and the one that has just been taken from it
@@ -36,8 +38,6 @@ def resumed(
 
 def _assemble(routine: Routine, unit: int, slots: Sequence[bool], stack: Sequence[bool]) -> CodeType:
     """Its one argument is a chain of pairs, `(rest, value)`, with a value for each slot and entry that is filled."""
-    from bytecode import ConcreteBytecode, ConcreteInstr
-
     original = routine.code
     body: Any = ConcreteBytecode.from_code(original, extended_arg=True)
     if not body.varnames:

@@ -2,9 +2,10 @@
 
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import nn
+lazy from rich.console import RenderableType
 
 from tracer import api
 from tracer.backend.backends import rehearsal
@@ -12,22 +13,16 @@ from tracer.reporting import page
 from tracer.reporting.findings import Findings
 from tracer.runtime.listening import observing
 from tracer.runtime.modules import CompiledModule
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
+lazy from tracer.reporting import terminal
 
 
 class Explanation(Findings):
     """The causes, pieces, graphs and guards of one call. Print it, with `print` or with rich."""
 
     def __str__(self) -> str:
-        from tracer.reporting import terminal
-
         return terminal.plain_text(self)
 
     def __rich__(self) -> RenderableType:
-        from tracer.reporting import terminal
-
         return terminal.render(self)
 
     def html(self) -> str:

@@ -1,7 +1,6 @@
 """The switches with which a program, or its environment, tells torch.compile not to compile."""
 
 import os
-import sys
 from typing import Any
 
 from tracer import internals
@@ -15,7 +14,7 @@ def is_disabled() -> bool:
 
 def current() -> Any:
     """What `torch.compiler.set_stance` has set, or None if that is nothing."""
-    stance = getattr(sys.modules.get(internals.LATE_NAMES["_stance"]), "_stance", None)
+    stance = internals.stance()
     return None if stance is None or (stance.stance == "default" and stance.backend is None) else stance
 
 
@@ -24,5 +23,4 @@ def name() -> str:
 
 
 def default_backend() -> Any:
-    is_set = internals.is_loaded("backend_registry")
-    return internals.late.backend_registry.get_default_backend() if is_set else "inductor"
+    return internals.backend_registry.get_default_backend() if internals.is_dynamo_loaded() else "inductor"

@@ -16,7 +16,7 @@ from tracer.space.space import Space
 
 @function_rule("torch._higher_order_ops.flex_attention", "FlexAttentionHOP.__call__")
 def _flex_attention(space: Space, function: Value, op: Value, *args: Value) -> Outcome:
-    return space.call(_attend, (internals.late.TransformGetItemToIndex, *args))
+    return space.call(_attend, (internals.TransformGetItemToIndex, *args))
 
 
 @indivisible
@@ -54,4 +54,4 @@ def _apply_index_in_mod(space: Space, function: Value, cls: Value, tensor: Value
 
 
 def mod_index(tensor: torch.Tensor, indices: list[torch.Tensor]) -> object:
-    return internals.late.ModIndex.apply(tensor, indices)
+    return internals.ModIndex.apply(tensor, indices)

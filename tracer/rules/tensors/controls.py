@@ -110,7 +110,7 @@ def _marked_functions(real: Any) -> Rule | None:
         return None
     if vars(real).get("_dynamo_marked_constant"):
         return functools.partial(_call_once, real)
-    allowed = internals.is_loaded("trace_rules") and internals.late.trace_rules._allowed_callable_ids.function_ids
+    allowed = internals.is_dynamo_loaded() and internals.trace_rules._allowed_callable_ids.function_ids
     is_allowed = allowed and id(real) in allowed and not real.__module__.startswith("torch.")
     return functools.partial(_call_in_graph, real) if is_allowed else None
 
