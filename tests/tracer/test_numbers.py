@@ -90,3 +90,33 @@ def test_a_changing_float_gives_the_same_results_and_errors(function):
 
 
 WEIGHT = torch.ones(1, requires_grad=True)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x, count: torch.full((count,), 0.5),
+        lambda x, count: torch.full((2, count), x[0].item()),
+        lambda x, count: x.new_full((count,), count),
+        lambda x, count: torch.full((3,), count),
+    ],
+)
+def test_a_size_that_is_read_from_a_tensor_is_not_taken_for_a_fill(make, backend):
+    def fill(x):
+        made = make(x, (x > 0).sum().item())
+        return made, made.numel()
+
+    compiled = whole(fill, backend)
+    for x in (torch.tensor([1.0, 2, 3]), torch.tensor([-1.0, -2, -3]), torch.tensor([-1.0, 2, -3])):
+        torch.testing.assert_close(compiled(x), fill(x))
+
+
+def test_a_flag_that_is_read_from_a_tensor_can_decide_an_alias():
+    def bump(x):
+        x.to(x.dtype, copy=(x > 0).all().item()).add_(1)
+        return x.masked_fill(x < 0, (x > 0).any().item())
+
+    compiled = tracer.compile(bump, backend="eager")
+    for values in ([1.0, 2], [-3.0, 2]):
+        torch.testing.assert_close(compiled(torch.tensor(values)), bump(torch.tensor(values)))

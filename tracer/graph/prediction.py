@@ -54,12 +54,14 @@ class Predictor:
         return meta.fakes[0]
 
     def predict(self, operation: Operation) -> Prediction:
+        if any(each is bool for each in operation.numbers) and self._takes_a_flag(operation):
+            raise Unsupported(f"a flag of `{operation.name}` depends on the values in a tensor")
         if operation.has_data_sizes or Trait.MAKES_JAGGED in traits_of(operation.name):
             return self._unknowns.predict(operation)
         if type in map(type, operation.numbers):
             with contextlib.suppress(Unsupported, OperationFails):
-                predicted = self.predict(with_sample(operation))
-                if has_fixed_shapes(operation, predicted):
+                predicted = self.predict(with_sample(operation, 1))
+                if has_fixed_shapes(operation, predicted) and not self._takes_a_size(operation, predicted):
                     predicted.behaviour.can_fail = True  # a number can be out of a dtype's range
                     return predicted
             return self._unknowns.predict(operation)
@@ -67,6 +69,17 @@ class Predictor:
             return self._on_fakes(operation)
         first = self._keeping_sizes_symbolic if operation.is_symbolic else self._on_zeros
         return first(operation) or self._on_fakes(operation)
+
+    def _takes_a_flag(self, operation: Operation) -> bool:
+        try:
+            off, on = (self.predict(with_sample(operation, flag, (bool,))) for flag in (0, 1))
+        except OperationFails:
+            return True
+        return (_all_metas(off.result), off.written) != (_all_metas(on.result), on.written)
+
+    def _takes_a_size(self, operation: Operation, sampled: Prediction) -> bool:
+        has_ints = any(each is int for each in operation.numbers)
+        return has_ints and _all_metas(self.predict(with_sample(operation, 2)).result) != _all_metas(sampled.result)
 
     def _on_zeros(self, operation: Operation) -> Prediction | None:
         """A trial is only believed when nothing in it could depend on the zeros."""

@@ -12,7 +12,7 @@ import torch
 
 class Trait(enum.Enum):
     INFALLIBLE = enum.auto()  # no value in a tensor makes it raise
-    ELEMENTWISE = enum.auto()  # no number that it is given decides a shape
+    ELEMENTWISE = enum.auto()  # no number that it is given decides a shape, but for a list of sizes
     DIVIDES = enum.auto()  # it is infallible but for a divisor that is a tensor of integers
     INDEXES = enum.auto()  # a bad index raises on the CPU, and ends the process's use of a GPU
     QUERY = enum.auto()  # its answer follows from metadata

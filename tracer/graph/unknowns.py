@@ -29,17 +29,20 @@ def depends_on_data(error: Exception) -> bool:
     return isinstance(error, internals.NEED_VALUES) or is_unallocated
 
 
-def with_sample(operation: Operation) -> Operation:
-    """`operation`, with a 1 for each number that the graph computes."""
+def with_sample(operation: Operation, sample: int, kinds: tuple[type, ...] = (int, float, bool)) -> Operation:
+    """`operation`, with `sample` for each number of one of `kinds` that the graph computes."""
+
+    def is_sampled(number: object) -> bool:
+        return isinstance(number, type) and number in kinds
 
     def run(tensors: list[torch.Tensor], convert: Any) -> object:
-        return operation.run(tensors, lambda number: number(1) if isinstance(number, type) else convert(number))
+        return operation.run(tensors, lambda number: number(sample) if is_sampled(number) else convert(number))
 
-    return operation._replace(run=run, numbers=[each for each in operation.numbers if not isinstance(each, type)])
+    return operation._replace(run=run, numbers=[each for each in operation.numbers if not is_sampled(each)])
 
 
 def has_fixed_shapes(operation: Operation, predicted: Prediction) -> bool:
-    """Whether no number that the graph computes could change the metadata that a sample gave."""
+    """Whether no number that the graph computes could change the metadata, unless it is given as a size."""
     has_ints = any(each is int for each in operation.numbers)
     behaviour = predicted.behaviour
     return behaviour.dispatches and (behaviour.is_elementwise or (bool(predicted.written) and not has_ints))
