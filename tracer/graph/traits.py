@@ -88,7 +88,7 @@ _NAMES = {
     Trait.IGNORES_VALUES: """empty_like zeros_like ones_like full_like rand_like randn_like randint_like new_empty
         new_zeros new_ones new_full""",
     Trait.MAKES_JAGGED: "nested_tensor_from_jagged as_nested_tensor nested_tensor",
-    Trait.SQUEEZES: "squeeze squeeze_",
+    Trait.SQUEEZES: "squeeze squeeze_ squeeze_copy",
 }
 _TABLE = {trait: frozenset(names.split()) for trait, names in _NAMES.items()}
 _IN_PLACE_OPERATORS = frozenset(
