@@ -11,6 +11,7 @@ from torch import fx
 
 from tracer import exclusive, internals, progress
 from tracer.backend import exactness
+from tracer.backend.batching import batched
 from tracer.graph.metas import hint
 
 _NEED_THE_WRAPPER = ("triton.cudagraphs", "freezing", "cpp_wrapper", "fx_wrapper")
@@ -146,7 +147,8 @@ def _compile_inner(module: fx.GraphModule, inputs: list[Any], **options: Any) ->
     if not options.get("is_backward"):
         exactness.raise_outside_kernels(module.graph)
         module.recompile()
-    return internals.compile_fx.compile_fx_inner(module, inputs, **options)
+    with exclusive.compiling(), batched():
+        return internals.compile_fx.compile_fx_inner(module, inputs, **options)
 
 
 class _NeedsWrapper(BaseException):

@@ -16,6 +16,7 @@ import logging
 import marshal
 import os
 import pickle
+import string
 import sys
 import tempfile
 import types
@@ -26,6 +27,7 @@ from typing import Any
 import torch
 
 from tracer import internals
+from tracer.backend.batching import load_kernel
 from tracer.backend.inductor import Direct
 from tracer.backend.signatures import Signature
 from tracer.backend.templates import Key
@@ -127,9 +129,9 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, types.BuiltinFunctionType):
             if getattr(internals.guards, name := value.__name__, None) is value:
                 return _of_guards, (name,)
-            if name == "kernel":
+            if name.rstrip(string.digits) == "kernel":
                 library: Any = value.__self__
-                return _load_kernel, (library.__name__, library.__file__)
+                return load_kernel, (library.__name__, library.__file__)
         return NotImplemented
 
 
@@ -157,12 +159,3 @@ def _operators(namespace: str) -> object:
 
 def _of_guards(name: str) -> object:
     return getattr(internals.guards, name)
-
-
-@functools.cache
-def _load_kernel(name: str, path: str) -> object:
-    address = internals.guards._torchinductor_pyobject_tensor_data_ptr
-    os.environ["_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"] = str(address)
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    return importlib.util.module_from_spec(spec).kernel

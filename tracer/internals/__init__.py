@@ -26,8 +26,9 @@ lazy from torch._dynamo.guards import GuardManagerType
 lazy from torch._dynamo.mutation_guard import GenerationTracker
 lazy from torch._dynamo.source import LocalSource
 lazy from torch._functorch import config as functorch_config
-lazy from torch._inductor import compile_fx, cudagraph_trees
+lazy from torch._inductor import async_compile, compile_fx, cudagraph_trees
 lazy from torch._inductor import config as inductor_config
+lazy from torch._inductor.codecache import CppPythonBindingsCodeCache as CppBindings
 lazy from torch._inductor.decomposition import select_decomp_table
 lazy from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
 lazy from torch.utils._sympy.interp import sympy_interp
