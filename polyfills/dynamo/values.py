@@ -28,12 +28,8 @@ ATOM_TYPES = frozenset({*LITERAL_TYPES, optree.PyTreeKind, torch.dtype})
 SINGLETON_TYPES = (type, enum.Enum)
 
 # Dynamo's variables have a method for each of CPython's type slots, and each version has more.
-HOOKS = (
-    *(name for name in vars(Variable) if name.endswith("_impl")),
-    "call_function",
-    "call_method",
-    "call_obj_hasattr",
-)
+HOOKS = [name for name in vars(Variable) if name.endswith("_impl")]
+HOOKS += ["call_function", "call_method", "call_obj_hasattr"]
 
 
 def is_atom(value: object) -> bool:

@@ -162,9 +162,8 @@ def _transform_node(function: Transform, state: State, namespace: str) -> tuple[
     if result_none_is_leaf != none_is_leaf:
         expected = f"a PyTreeSpec with the same value of `none_is_leaf={none_is_leaf}` as the input"
     elif not are_compatible_namespaces(namespace, result_namespace):
-        raise ValueError(
-            f"{_TRANSFORM_SHOULD_RETURN} a PyTreeSpec with namespace {namespace!r}, got {result_namespace!r}."
-        )
+        wanted = f"a PyTreeSpec with namespace {namespace!r}"
+        raise ValueError(f"{_TRANSFORM_SHOULD_RETURN} {wanted}, got {result_namespace!r}.")
     elif root[KIND] == LEAF:
         return nodes, result_namespace
     elif nodes[-1][NUM_LEAVES] != root[ARITY]:

@@ -103,9 +103,8 @@ def _match_record(node: Node, obj: Any, namespace: str) -> tuple[Any, ...]:
 
 def _match_custom(node: Node, obj: Any, namespace: str) -> list[Any]:
     if type(obj) is not node[CUSTOM_TYPE]:
-        raise mismatch(
-            f"Custom node type mismatch; expected type: {node[CUSTOM_TYPE]!r}, got type: {type(obj)!r}; value:", obj
-        )
+        types = f"expected type: {node[CUSTOM_TYPE]!r}, got type: {type(obj)!r}"
+        raise mismatch(f"Custom node type mismatch; {types}; value:", obj)
     iterable, metadata, _ = open_custom(obj, namespace)
     if differ(node[METADATA], metadata):
         raise mismatch(f"Mismatch custom node data; expected: {node[METADATA]!r}, got: {metadata!r}; value:", obj)

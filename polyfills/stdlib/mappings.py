@@ -44,9 +44,8 @@ def dict_update(self: Dict, source: Any = MISSING, /, **keywords: Any) -> None:
             if type(pair) is not tuple:
                 pair = _as_sequence(pair, position)
             if len(pair) != 2:
-                raise ValueError(
-                    f"dictionary update sequence element #{position} has length {len(pair)}; 2 is required"
-                )
+                problem = f"element #{position} has length {len(pair)}; 2 is required"
+                raise ValueError(f"dictionary update sequence {problem}")
             _store(self, pair[0], pair[1])
     if keywords:
         _merge(self, keywords)
@@ -173,25 +172,12 @@ def defaultdict_init(self: Defaulting, factory: Any = None, source: Any = MISSIN
     dict_update(self, source, **keywords)
 
 
-def _missing_keeps_a_stored_value() -> bool:
-    """Ask, because this changed in patch releases."""
-    probe = defaultdict(int, key=1)
-    return probe.__missing__("key") == 1
-
-
-_MISSING_KEEPS_A_STORED_VALUE = _missing_keeps_a_stored_value()
-
-
 @replaces(defaultdict.__missing__)
 def defaultdict_missing(self: Defaulting, key: Any, /) -> Any:
     factory = self.default_factory
     if factory is None:
         raise KeyError(key)
-    value = factory()
-    if _MISSING_KEEPS_A_STORED_VALUE:
-        return dict.setdefault(self, key, value)
-    self[key] = value
-    return value
+    return dict.setdefault(self, key, factory())
 
 
 @replaces(defaultdict.copy, defaultdict.__copy__)

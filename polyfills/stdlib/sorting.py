@@ -1,7 +1,7 @@
 """`sorted` and `list.sort`.
 
-Which pairs a sort compares, and what it leaves behind when one comparison fails, depends on the
-Python version. So C always does the sorting, of positions: at once where the keys are constants,
+Which pairs a sort compares, and what it leaves behind when one comparison fails, is up to
+its algorithm. So C always does the sorting, of positions: at once where the keys are constants,
 and otherwise by telling us, one pair at a time, what it wants compared.
 """
 

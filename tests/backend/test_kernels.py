@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from torch._inductor import config
+from torch._inductor.utils import fresh_cache
 from torch.nn import functional
 from torch.nn.attention import flex_attention as flex
 
@@ -51,3 +53,21 @@ def test_two_inputs_swap_their_values():
     first, second = torch.zeros(3), torch.ones(3)
     tracer.compile(swap, fullgraph=True)(first, second)
     assert (first.tolist(), second.tolist()) == ([1, 1, 1], [0, 0, 0])
+
+
+@pytest.mark.parametrize(("workers", "libraries"), [(1, 1), (2, 2)])
+def test_the_kernels_of_a_piece_are_compiled_in_a_batch_for_each_worker(workers, libraries, tmp_path):
+    def chain(x, weight):
+        for step in (torch.sin, torch.tanh, torch.sigmoid, lambda x: x.softmax(-1)):
+            x = step(x @ weight)
+        return x
+
+    inputs = torch.randn(2, 4, 4)
+    tracer.reset()
+    with fresh_cache(dir=tmp_path, delete=False), config.patch(compile_threads=workers, worker_start_method="fork"):
+        torch.testing.assert_close(tracer.compile(chain, fullgraph=True)(*inputs), chain(*inputs))
+    sources = [path.read_text() for path in tmp_path.rglob("*.main.cpp")]
+    assert (
+        sorted(text.count("PyInit_kernel") for text in sources if "PyInit_kernel" in text)
+        == [4 // libraries] * libraries
+    )

@@ -27,6 +27,76 @@ def hook_registered_after_a_break(jit):
     return x.grad
 
 
+def hook_on_a_saved_output_in_a_double_backward(jit):
+    x = leaf()
+    y = jit(lambda x: (x * 2).tanh())(x)
+    y.register_hook(lambda grad: grad / 2)
+    (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), x)
+
+
+def hook_on_an_output_that_a_double_backward_does_not_reach(jit):
+    x, heard = leaf(), []
+    y = jit(lambda x: x.tanh().mean())(x)
+    y.register_hook(heard.append)
+    (slope,) = torch.autograd.grad(y, x, create_graph=True)
+    return torch.autograd.grad(slope.sum(), x), heard
+
+
+def second_backward_through_what_saves_nothing(jit):
+    x = leaf()
+    y = jit(lambda x: (x + x).sum())(x)
+    y.backward()
+    y.backward()
+    return x.grad
+
+
+def activation_written_through_data(jit):
+    def f(x):
+        hidden = x.cos()
+        hidden.data.add_(1)
+        return hidden, hidden.sin().sum()
+
+    x = leaf()
+    hidden, loss = jit(f)(x)
+    return hidden, torch.autograd.grad(hidden.sum() + loss, x)
+
+
+class Doubled(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 2)
+    backward = staticmethod(lambda ctx, grad: grad * 2 + 1)
+
+
+class FirstOnly(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, y: x + y)
+    backward = staticmethod(lambda ctx, grad: (grad, None))
+
+
+def custom_backward_that_starves_another(jit):
+    y = leaf()
+    jit(lambda x, y: FirstOnly.apply(x, Doubled.apply(y.sin().cos())))(torch.ones(3), y).sum().backward()
+    return y.grad
+
+
+def history_given_to_a_view_of_another_input(jit):
+    def f(whole, part, x):
+        whole.add_(x)
+        return part.tanh()
+
+    whole, x = torch.zeros(3), leaf()
+    return torch.autograd.grad(jit(f)(whole, whole[1:], x).sum(), x)
+
+
+def hook_on_an_input_that_is_then_written_to(jit):
+    def f(hidden, y):
+        hidden.register_hook(lambda grad: grad * 10)
+        return hidden.add_(y)
+
+    x, y = leaf(), leaf()
+    jit(f)(x * 2, y).sum().backward()
+    return x.grad, y.grad
+
+
 def retain_grad_after_use(jit):
     def f(x):
         hidden = x * 2
@@ -291,6 +361,13 @@ def region_without_autocast(jit):
     "program",
     [
         statistic_updated_after_use,
+        hook_on_a_saved_output_in_a_double_backward,
+        hook_on_an_output_that_a_double_backward_does_not_reach,
+        second_backward_through_what_saves_nothing,
+        activation_written_through_data,
+        custom_backward_that_starves_another,
+        history_given_to_a_view_of_another_input,
+        hook_on_an_input_that_is_then_written_to,
         queue_overwritten_after_use,
         parameter_decayed_after_use,
         parameter_written_after_a_break,

@@ -6,6 +6,7 @@ differentiated again, it runs the piece once more, unfused.
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ class Differentiable:
     sizes: tuple[int, ...]
     unprotected: Collection[int]  # positions among the inputs, and then the outputs
     gives_gradient: Sequence[bool]
+    saved_outputs: Sequence[int]
     can_redraw: bool
 
     def __post_init__(self) -> None:
@@ -42,8 +44,7 @@ class Differentiable:
         self.settings = modes.present()
 
     def __call__(self, *inputs: Any) -> Sequence[torch.Tensor]:
-        results: Sequence[torch.Tensor] = _apply(self, *inputs)
-        return results[: self.count]
+        return _apply(self, *inputs)
 
     def settle(self, inputs: Sequence[Any], results: Sequence[Any]) -> None:
         slots, ends = self.template.key.slots, [*inputs, *results[: self.count]]
@@ -53,11 +54,13 @@ class Differentiable:
         self.copied = [position for position in self.saved_tensors if storage_of(results[position]) in exposed]
         self.views = [position for position in range(self.count) if results[position]._is_view()]
         tensors = [position for position, slot in enumerate(slots) if slot.dims is not None]
-        self.safe = [position for position in tensors if position not in self.unprotected]
-        unsafe = [position for position in tensors if position in self.unprotected]
-        self.parameters = [position for position in unsafe if type(inputs[position]) is torch.nn.Parameter]
-        self.aliased = [position for position in unsafe if position not in self.parameters]
-        self.passed_on = [position for position in self.aliased if slots[position].requires_grad]
+        unused = [] if self.saved_tensors else tensors  # then no gradient depends on their values
+        self.blanks = {at: inputs[at].detach().new_zeros(()).expand(inputs[at].shape) for at in unused}
+        self.safe = [position for position in tensors if position not in (*self.unprotected, *unused)]
+        unsafe = [position for position in tensors if position in self.unprotected and position not in unused]
+        is_small = [type(each) is torch.Tensor and each.nbytes <= _MOST_BYTES_TO_COPY for each in inputs]
+        self.cloned = [position for position in unsafe if is_small[position]]
+        self.held = [position for position in unsafe if not is_small[position]]
         self.kinds = [(output.dtype, output.device) for output in results[: self.count]]
         self.is_settled = True
 
@@ -78,47 +81,32 @@ class FusedPiece(torch.autograd.Function):
         if piece.constants:
             ctx.mark_non_differentiable(*[outputs[position] for position in piece.constants])
 
-        # An input that the program may change cannot be saved. A copy or an alias is, and gives it its history back.
+        # An input that the program may change cannot be saved. A copy is, with its history, or its version is noted.
         others = [each if type(each) is int else None for each in inputs]
-        for position in piece.parameters:
-            others[position] = inputs[position]
-        ctx.versions = [(inputs[position], inputs[position]._version) for position in piece.parameters]
-        aliases = {}
-        for position in piece.aliased:
-            tensor = inputs[position]
-            is_small = tensor.nbytes <= _MOST_BYTES_TO_COPY
-            aliases[position] = _copy(tensor) if is_small else tensor.data
-            if not is_small and not tensor.is_inference():
-                ctx.versions.append((tensor.detach(), tensor._version))
-        tensors = [results[position] for position in piece.saved_tensors]
-        ctx.save_for_backward(*tensors, *[inputs[position] for position in piece.safe], *aliases.values())
+        ctx.held = [(at, inputs[at], None if inputs[at].is_inference() else inputs[at]._version) for at in piece.held]
+        kept = [*map(results.__getitem__, piece.saved_tensors), *map(inputs.__getitem__, piece.safe)]
+        if piece.cloned:
+            internals.set_grad_enabled(True)
+            kept += [_copy(inputs[position]) for position in piece.cloned]
+            internals.set_grad_enabled(False)
+        ctx.save_for_backward(*kept, *map(outputs.__getitem__, piece.saved_outputs))
         for position in piece.saved_tensors:
             results[position] = None
         ctx.piece, ctx.other_inputs, ctx.other_results = piece, others, results[piece.count :]
         ctx.set_materialize_grads(False)
         if piece.count > 1:
             ctx.shapes = [output.shape for output in outputs]
-        return (*outputs, *[aliases[position] for position in piece.passed_on])
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         piece: Differentiable = ctx.piece
-        gradients = list(given[: piece.count])
-        results: list[torch.Tensor | None]
-        if all(each is None for each in gradients):
-            results = [None] * len(ctx.other_inputs)
-        elif torch.is_grad_enabled():
-            results = _replay(ctx, piece, gradients)
-        else:
-            results = _run_backward(ctx, piece, gradients)
-        for position, gradient in zip(piece.passed_on, given[piece.count :], strict=True):
-            if gradient is not None:
-                earlier = results[position]
-                results[position] = gradient if earlier is None else earlier + gradient
-        return (None, *results)
+        if all(each is None for each in given):
+            return (None,) * (1 + len(ctx.other_inputs))
+        return (None, *(_replay if torch.is_grad_enabled() else _run_backward)(ctx, piece, list(given)))
 
 
-_apply: Callable[..., Any] = super(torch.autograd.Function, FusedPiece).apply
+_apply: Callable[..., Sequence[torch.Tensor]] = super(torch.autograd.Function, FusedPiece).apply
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -129,15 +117,20 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((extent if tensor.numel() else 0,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
 
 
+def _saved(ctx: Any) -> Sequence[Any]:
+    """Operations that save nothing can go backward again and again."""
+    return ctx.saved_tensors if ctx.piece.saved_tensors or ctx.piece.saved_outputs else ()
+
+
 def _run_backward(ctx: Any, piece: Differentiable, gradients: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
     saved = list(ctx.other_results)
-    for position, tensor in zip(piece.saved_tensors, ctx.saved_tensors, strict=False):
+    for position, tensor in zip(piece.saved_tensors, _saved(ctx), strict=False):
         saved[position - piece.count] = tensor
     tensor = None
-    is_last = not internals.keeps_graph()
+    is_last = bool(piece.saved_tensors) and not internals.keeps_graph()
     if is_last:
         ctx.maybe_clear_saved_tensors()
-        ctx.versions = ()
+        ctx.held = ()
     if piece.count > 1:
         for position, gradient in enumerate(gradients):
             if gradient is None and piece.gives_gradient[position]:
@@ -158,31 +151,55 @@ def _sharing_memory(gradients: list[torch.Tensor | None]) -> list[int]:
 
 
 def _replay(ctx: Any, piece: Differentiable, gradients: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
-    is_changed = any(tensor._version != version for tensor, version in ctx.versions)
+    is_changed = any(version is not None and tensor._version != version for _, tensor, version in ctx.held)
     if is_changed or (piece.template.is_random and not piece.can_redraw):
         cause = "an input has been written to since" if is_changed else "the backend drew its own random numbers"
         raise RuntimeError(f"`create_graph=True` runs a compiled forward pass again, and cannot, because {cause}")
-    inputs = list(ctx.other_inputs)
-    for position, tensor in zip(
-        [*piece.safe, *piece.aliased], ctx.saved_tensors[len(piece.saved_tensors) :], strict=True
-    ):
-        inputs[position] = tensor
-    slots = piece.template.key.slots
-    for position, each in enumerate(inputs):  # so that the gradient stops here, and runs no hook of the input's
-        if isinstance(each, torch.Tensor):
-            inputs[position] = each.view_as(each) if slots[position].requires_grad else each.detach()
+    slots, inputs = piece.template.key.slots, list(ctx.other_inputs)
+    saved = _saved(ctx)[len(piece.saved_tensors) :]
+    for position, tensor in [*zip([*piece.safe, *piece.cloned], saved, strict=False), *[each[:2] for each in ctx.held]]:
+        inputs[position] = tensor if slots[position].requires_grad else tensor.detach()
+    for position, blank in piece.blanks.items():
+        inputs[position] = blank.clone().requires_grad_(slots[position].requires_grad)
+    wanted = [position for position, slot in enumerate(slots) if slot.requires_grad and inputs[position].requires_grad]
+    real_outputs, diverted = saved[len(saved) - len(piece.saved_outputs) :], [None] * len(piece.saved_outputs)
+    # The gradient stops at these, and so runs no hook of an input's.
+    starts = [inputs[position].view_as(inputs[position]) for position in wanted]
+    starts = _Bridge.apply(diverted, *real_outputs, *starts) if diverted else starts
+    for position, start in zip(wanted, starts, strict=True):
+        inputs[position] = start
     with modes.applied(piece.settings), contextlib.ExitStack() as stack:
         for generator, state in getattr(ctx, "random_states", ()):
             stack.callback(generator.set_state, generator.get_state())
             generator.set_state(state)
         outputs = piece.template.unfused(*inputs)
     pairs = [pair for pair in zip(outputs, gradients, strict=True) if pair[1] is not None and pair[0].requires_grad]
-    wanted = [position for position, slot in enumerate(slots) if slot.requires_grad and inputs[position].requires_grad]
     results: list[torch.Tensor | None] = [None] * len(inputs)
     if pairs and wanted:
         roots, seeds = zip(*pairs, strict=True)
-        starts = [inputs[position] for position in wanted]
         found = torch.autograd.grad(roots, starts, seeds, create_graph=True, allow_unused=True)
         for position, gradient in zip(wanted, found, strict=True):
             results[position] = gradient
+    for index, output in enumerate(map(outputs.__getitem__, piece.saved_outputs)):
+        output.grad_fn.register_prehook(functools.partial(_divert, diverted, index, output.output_nr))
     return results
+
+
+class _Bridge(torch.autograd.Function):
+    """Before a replay. What a later pass brings to a recomputed output goes to the real one, with its hooks."""
+
+    @staticmethod
+    def forward(ctx: Any, diverted: list[Any], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ctx.diverted = diverted
+        ctx.set_materialize_grads(False)
+        return tensors[len(diverted) :]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        diverted, ctx.diverted[:] = [*ctx.diverted], [None] * len(ctx.diverted)
+        return None, *diverted, *gradients
+
+
+def _divert(diverted: list[Any], index: int, position: int, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+    diverted[index] = gradients[position]
+    return *gradients[:position], None, *gradients[position + 1 :]

@@ -53,10 +53,8 @@ def _build(kernels: list[_Pending], submit: Callable[..., Any] | None) -> Any:
         name = f"kernel{index}"
         args = ", ".join(f"parse_arg<{each.removeprefix('const ')}>(args, {at})" for at, each in enumerate(types))
         call = cache.call_entry_function.replace("kernel", name).format(args)
-        binding = cache.suffix_template.format(
-            arg_len=len(types), call_entry_func=call, entry_func=name, extra_parse_arg=""
-        )
-        lines.append(f"namespace of_{name} {{\nstatic void {name}{parts[2]}{binding}}}")
+        fields = {"arg_len": len(types), "call_entry_func": call, "entry_func": name, "extra_parse_arg": ""}
+        lines.append(f"namespace of_{name} {{\nstatic void {name}{parts[2]}{cache.suffix_template.format(**fields)}}}")
     return cache.load_pybinding_async(first.types, "\n".join([*lines, first.parts[0]]), submit_fn=submit)
 
 

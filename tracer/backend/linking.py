@@ -80,7 +80,9 @@ class _Linker:
             is_written = self._units.base_of(node) in self._units.written
             may_require_grad = node in metas and (metas[node].requires_grad or is_written)
             is_detached = piece.differentiable and may_require_grad and node not in piece.with_gradients
-            return listing.use(node) + ".detach()" * bool(is_detached) + ".clone()" * (node in copied_back)
+            is_hidden = node in piece.written and not piece.differentiable and not self._bumps_version(piece, node)
+            alias = ".data" if is_hidden else ".detach()" * bool(is_detached)
+            return listing.use(node) + alias + ".clone()" * (node in copied_back)
 
         call = f"{listing.code.name(self._site(piece, draft, shared))}.run({', '.join(map(given, draft.inputs))})"
         targets = {node: listing.names[node] for node in copied_back}
@@ -117,6 +119,7 @@ class _Linker:
             shared,
             unprotected=[position for position, node in enumerate(ends) if node in unprotected],
             gives_gradient=[node in piece.differentiable for node in draft.results],
+            saved_outputs=[position for position, node in enumerate(draft.results) if node in piece.saved_outputs],
             unsure=[position for position, node in enumerate(draft.inputs) if is_unsure(node)],
             by_size=piece.has_many_shapes,
             needs_plain_errors=piece.units[-1].index > self._first_final and any(unit.can_fail for unit in piece.units),

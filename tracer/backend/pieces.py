@@ -31,6 +31,7 @@ class Piece:
     replaced: set[fx.Node] = dataclasses.field(default_factory=set)  # of those, which a new tensor can stand for
     with_gradients: set[fx.Node] = dataclasses.field(default_factory=set)  # of the inputs
     differentiable: set[fx.Node] = dataclasses.field(default_factory=set)  # of the outputs, and of `replaced`
+    saved_outputs: set[fx.Node] = dataclasses.field(default_factory=set)  # that the program sees, and autograd saves
     unprotected: set[fx.Node] = dataclasses.field(default_factory=set)
     """The inputs and outputs that may change before the backward pass, and that plain autograd would not save."""
 
@@ -199,6 +200,7 @@ class _Cutter:
         for op in [op for unit in piece.units if unit.feeds for op in unit.ops]:
             tensors = [*op.operands, *op.results]
             saved.update([base_of(tensors[each]) for each in op.behaviour.saves if each < len(tensors)])
+        piece.saved_outputs = piece.differentiable & saved & {*self._visible, *self._notes.watched}
         for node in (*piece.inputs, *piece.outputs):
             base = base_of(node)
             is_written_later = self._last_write.get(base, -1) > position

@@ -67,6 +67,7 @@ class Site:
     shared: Shared
     unprotected: Sequence[int]
     gives_gradient: Sequence[bool]
+    saved_outputs: Sequence[int]
     unsure: Sequence[int]  # the inputs whose sizes or strides may differ between calls
     by_size: bool
     needs_plain_errors: bool
@@ -129,8 +130,8 @@ class Site:
         if isinstance(kernel, BlackBox) and template.has_wrappers:
             run = functools.partial(_run_whole, kernel.compiled, sizes)
         elif template.is_differentiable:
-            can_redraw = self.shared.compiler.draws_as_plain
-            run = Differentiable(template, kernel, sizes, self.unprotected, self.gives_gradient, can_redraw)
+            positions = (self.unprotected, self.gives_gradient, self.saved_outputs)
+            run = Differentiable(template, kernel, sizes, *positions, self.shared.compiler.draws_as_plain)
         else:
             run = functools.partial(_run_kernel, kernel.forward, sizes)
         can_repeat = self.needs_plain_errors and not (template.mutates or template.has_effects)

@@ -223,7 +223,8 @@ class Draft:
                 copy = copies[step] = graph.node_copy(step, copies.__getitem__)
                 unit, op = self._units.maker.get(step), self._graph.notes.ops.get(step)
                 copy.meta.update(origin_of(op, self._graph) if op else {})
-                if unit and not unit.is_view and not unprotected.isdisjoint(map(self._units.base_of, unit.reads)):
+                read = {*map(self._units.base_of, unit.reads)} if unit and not unit.is_view else set()
+                if read & unprotected or {each.op for each in read} == {"placeholder"}:
                     copy.meta["recompute"] = CheckpointPolicy.MUST_SAVE  # or the backward pass would read the input
         is_detached = [bool(piece.differentiable) and node not in piece.differentiable for node in self.results]
         results = [

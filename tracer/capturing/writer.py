@@ -144,9 +144,7 @@ class Writer:
         compared_in_python = self._space.keys.compared_in_python
         if compared_in_python and issubclass(value.cls, (dict, set, frozenset)):
             for key in self._unfinished.intersection(value.data).intersection(compared_in_python):
-                raise BreakEarlier(
-                    key.born, Unsupported("a new object is a key inside itself, so it cannot be rebuilt")
-                )
+                raise BreakEarlier(key.born, Unsupported("a new object is a key inside itself"))
         if value.cls in (list, dict) and value not in self._unfinished:
             self._unfinished.add(value)  # if a cycle leads back here, it is allocated and filled
             return self._define(value, self._display_of(value.data))

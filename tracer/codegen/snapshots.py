@@ -51,10 +51,7 @@ class _Clock:
 
     def __init__(self) -> None:
         self._probe: dict[None, object] = {}
-        self._stretch = (
-            -2,
-            -2,
-        )  # two of the probe's versions, between which no other dict changed; one value for threads
+        self._stretch = (-2, -2)  # two of the probe's versions, with no other change between. One value, for threads
 
     def quiet_since(self) -> int:
         """Two calls give the same only if no watched dict has changed between them."""
@@ -106,9 +103,8 @@ class _Snapshot:
                 manager = self._manager(parent, objects).get_generic_dict_manager(*self._unnamed)
                 manager.add_id_match_guard(id(each), [], None)
             if part is Part.DICT and (each or is_attributes):
-                self._versions.list_getitem_manager(len(self._dicts), *self._unnamed).add_dict_version_guard(
-                    each, [], None
-                )
+                manager = self._versions.list_getitem_manager(len(self._dicts), *self._unnamed)
+                manager.add_dict_version_guard(each, [], None)
                 self._dicts.append(each)
             if part is Part.EMPTY or (part is Part.DICT and not each):  # `update` keeps an empty dict's version
                 self._empties.append(each)

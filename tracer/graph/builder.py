@@ -92,9 +92,8 @@ class Builder:
         if expression not in region.sizes:
             tracer = fx.proxy.GraphAppendingTracer(region.graph)
             symbols = {s: fx.Proxy(region.reach(self.inputs.symbol_node(s)), tracer) for s in expression.free_symbols}
-            region.sizes[expression] = internals.sympy_interp(
-                internals.PythonReferenceAnalysis, symbols, expression
-            ).node
+            size = internals.sympy_interp(internals.PythonReferenceAnalysis, symbols, expression)
+            region.sizes[expression] = size.node
             if region.first_op is None:
                 region.first_op = next((n for n in region.graph.nodes if n.op != "placeholder"), None)
         return region.sizes[expression]

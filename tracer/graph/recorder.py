@@ -10,6 +10,7 @@ from torch import fx
 
 from tracer import internals
 from tracer.errors import Unsupported
+from tracer.facts.inputs import Input
 from tracer.graph import checks
 from tracer.graph.behaviour import Behaviour, is_foreign_op
 from tracer.graph.builder import Builder
@@ -192,6 +193,9 @@ class Recorder(Builder):
             reasons.append("it takes a number that was read from a tensor")
         if len({tensors[position] for position in predicted.written}) < len(predicted.written):
             reasons.append("it updates one tensor twice")
+        written = [tensors[position] for position in predicted.written]
+        if any(it.base and not (it.viewed or it.base.source) and it.base.meta.requires_grad for it in written):
+            reasons.append("it writes behind autograd's back to a tensor that has a history")
         if predicted.written and not behaviour.dispatches and not self.modes.wraps_tensors:
             reasons.append("it makes a new leaf for autograd")
         if reasons:
@@ -209,6 +213,8 @@ class Recorder(Builder):
             if base.born < self.region.step and self.region is not self.main:
                 raise Unsupported("a hook writes to a tensor from outside it")
             base.written_at = self.writes.last_step = self.heap.step
+            if base.source is not None and predicted.written[position].requires_grad > target.meta.requires_grad:
+                self._before_new_history(base.source, predicted.behaviour)
             is_recorded = target.meta.requires_grad and torch.is_grad_enabled()
             if is_recorded and base.meta.requires_grad and self.is_leaf(base):
                 leaf = torch.zeros(1, requires_grad=True, device="cpu")
@@ -216,6 +222,11 @@ class Recorder(Builder):
                     (leaf if target is base else leaf[:]).add_(1)
                 except RuntimeError as error:
                     raise OperationFails(error, is_certain=True) from None
+
+    def _before_new_history(self, source: Input, behaviour: Behaviour) -> None:
+        """Every view of the same tensor would get one too, and we only know of those that the graph made."""
+        if behaviour.dispatches and self.heap.gate.probe(internals.has_views, source):
+            raise Unsupported("a write gives a history to an input that is a view, or has views")
 
     def is_leaf(self, tensor: TensorValue) -> bool:
         """Of a tensor that requires grad."""

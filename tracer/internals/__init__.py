@@ -85,6 +85,11 @@ def is_operation(function: Any) -> bool:
     return any(getattr(namespace, function.__name__, None) is function for namespace in _operation_namespaces)
 
 
+def has_views(tensor: torch.Tensor) -> bool:
+    """Or is one. A view holds a reference to its base."""
+    return tensor._is_view() or tensor._use_count() > 1
+
+
 def active_data_parallel() -> Any:
     return torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
 
@@ -175,6 +180,4 @@ def stance() -> Any:
 def changed_settings() -> list[tuple[str, Any]]:
     """Those of Inductor and of AOTAutograd that differ from their defaults."""
     configs: list[Any] = [*filter(None, map(sys.modules.get, ("torch._inductor.config", "torch._functorch.config")))]
-    return [
-        (key, it) for each in configs for key, it in each.get_config_copy().items() if it != each._config[key].default
-    ]
+    return [(key, it) for of in configs for key, it in of.get_config_copy().items() if it != of._config[key].default]

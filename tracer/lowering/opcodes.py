@@ -209,9 +209,8 @@ named("IMPORT_FROM")(lambda name: [copy(1), const(name), apply(steps.import_from
 
 NAMESPACE: Op = (op.LOAD_SLOT, -1, None)
 lowers("LOAD_LOCALS")(_always([NAMESPACE]))
-lowers("SETUP_ANNOTATIONS")(
-    _always([NAMESPACE, const("__annotations__"), apply(dict, 0), apply(dict.setdefault, 3), POP])
-)
+_ADD_ANNOTATIONS = [NAMESPACE, const("__annotations__"), apply(dict, 0), apply(dict.setdefault, 3), POP]
+lowers("SETUP_ANNOTATIONS")(_always(_ADD_ANNOTATIONS))
 named("STORE_NAME")(lambda name: [NAMESPACE, const(name), *STORE_ITEM])
 named("DELETE_NAME")(lambda name: [NAMESPACE, const(name), apply(steps.delete_global, 2), POP])
 named("LOAD_NAME")(lambda name: [NAMESPACE, *GLOBALS, const(name), apply(steps.load_name, 3)])

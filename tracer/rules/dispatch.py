@@ -74,9 +74,8 @@ class _PythonFunction:
         self.scope: Scope = function.data if source is None else space.variables.scope_of(space.gate.example(source))
         if source is not None and not source.is_constant and self.routine.uses_globals:
             space.gate.pin(space.gate.attribute(source, "__globals__"))
-        self.cells: tuple[Value, ...] = space.concrete(
-            space.member(function, "__closure__") if code.co_freevars else ()
-        )
+        closure = space.member(function, "__closure__") if code.co_freevars else ()
+        self.cells: tuple[Value, ...] = space.concrete(closure)
         self.padding = (UNBOUND,) * (self.routine.first_free - code.co_argcount) + self.cells
 
     def enter(self, space: Space, /, *args: Value, **kwargs: Value) -> Outcome:

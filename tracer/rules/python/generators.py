@@ -130,9 +130,8 @@ def _recipe(space: Space, generator: Obj) -> tuple[Any, ...]:
         return (_finished_generator,)
     if frame.state is not State.CREATED:
         name = frame.routine.code.co_qualname
-        raise BreakEarlier(
-            generator.born, Unsupported(f"the generator `{name}` is needed outside the graph after it has started")
-        )
+        cause = Unsupported(f"the generator `{name}` is needed outside the graph after it has started")
+        raise BreakEarlier(generator.born, cause)
     function, args, kwargs = frame.origin
     return _call, function, tuple(args), space.new(dict, kwargs)
 

@@ -138,9 +138,7 @@ def _super(space: Space, start: Value, instance: Value) -> Value:
     return space.new(super, None, **dict(zip(SUPER_FIELDS, (start, instance, actual), strict=True)))
 
 
-rule(steps.bare_super)(
-    lambda space, function, *args: _super(space, *args) if space.force(function) is super else DECLINED
-)
+rule(steps.bare_super)(lambda space, it, *args: _super(space, *args) if space.force(it) is super else DECLINED)
 RECIPES[super] = lambda _, made: (super, made.members["__thisclass__"], made.members["__self__"])
 
 

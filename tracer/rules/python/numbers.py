@@ -78,9 +78,7 @@ def _compute_from_readings(space: Space, function: Callable[..., object], operan
         samples = [_SAMPLES[cls] if type(it) in VARIABLES else (it,) for it, cls in zip(operands, classes, strict=True)]
         results = {type(function(*[each[side] for each in samples])) for side in (0, -1)}
     except Exception:
-        raise Unsupported(
-            f"`{function.__name__}` is not known to work on a number that was read from a tensor"
-        ) from None
+        raise Unsupported(f"`{function.__name__}` is not known to work on a number read from a tensor") from None
     if function in (min, max):
         results = set(classes)
     cls = results.pop() if len(results) == 1 else IntOrFloat if results <= {int, float, IntOrFloat} else Opaque

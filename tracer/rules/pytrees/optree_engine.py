@@ -77,9 +77,8 @@ def _fold_is_leaf(
     options: list[Any] = [space.force(each) for each in (leaf_predicate, none_is_leaf, namespace)]
     if [*map(type, options)] != [types.NoneType, bool, str]:
         return DECLINED
-    return fold_on_structure(
-        space, _C.is_leaf, lambda: not _folder(space, *options[1:]).is_node(space.visible_type(tree))
-    )
+    cls = space.visible_type(tree)
+    return fold_on_structure(space, _C.is_leaf, lambda: not _folder(space, *options[1:]).is_node(cls))
 
 
 def _built_in_spec(space: Space, spec: Value) -> tuple[PyTreeSpec, set[type]]:

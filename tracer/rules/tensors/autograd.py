@@ -18,6 +18,7 @@ from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.graph.behaviour import Behaviour
 from tracer.graph.checks import refuse_tracing
+from tracer.graph.gradients import history_of
 from tracer.heap.values import MISSING, Obj, Opaque, Reading, TensorValue, Value
 from tracer.rules.defining import function_rule, indivisible, intrinsic, rule, traced_instead
 from tracer.rules.tensors.hooks import Application
@@ -245,14 +246,11 @@ def _attach(
         space.journal.check_barrier(None)
         space.classes.check_can_leave(cls)
         backward, saved_nodes = lambda ctx, *grads: cls.backward(ctx, *grads), nodes(saved)
-        graph.notes.watched.update(nodes([*differentiable]))  # each may get no gradient
     else:
         region, has_grad = traced
         saved_nodes = tuple(region.data.lifted)
         module = region.data.module()
         backward = _traced_backward(module, [type(each) is TensorValue for each in outputs], has_grad)
-        getting = [each for each, gets in zip(args, has_grad, strict=True) if gets]
-        differentiable = [each for each in differentiable if each in getting]
     positions = [position for position, each in enumerate(outputs) if any(each is c for c in constant)]
     attach = _attacher(cls.__name__, backward, positions, space.concrete(materialize), traced is None)
     if traced is not None:
@@ -272,8 +270,14 @@ def _attach(
             graph.notes.bases[tensor.node] = graph.notes.bases.get(before, before)
             behaviour.flows += (tuple(range(len(differentiable) * has_history)),)
             space.state(Applied).calls[tensor] = Application(started, cls.__name__, node, args, outputs)
+    getting = [each for each, gets in zip(args, traced[1], strict=True) if gets] if traced else []
+    if starved := [each for each in differentiable if each not in getting]:
+        graph.keep_unfused(node, f"its `backward` {'gives an input no gradient' if traced else 'must run as Python'}")
+        graph.notes.watched.update(nodes([*starved]))
+        earlier = {each.op for each in space.state(Applied).calls.values()} - graph.notes.unfused.keys()
+        for each in earlier & {*history_of(graph.notes, nodes([*starved])).ops} if earlier else ():
+            graph.keep_unfused(each, "its `backward` runs even if it gets no gradient")
     if traced is None:
-        graph.keep_unfused(node, "its `backward` must run as Python")
         space.state(Applied).in_python.add(node)
         if space.length(state):
             ctx = Reading(Opaque, space.step, graph.region.call(operator.getitem, node, len(outputs)))

@@ -53,9 +53,8 @@ def _leave(space: Space, leaves: Value, preserve_rng_state: Value, context_fn: V
     graph, stores = space.graph, space.journal.tolerated or []
     for _, replaced in stores:  # the backward pass would make each store again, which must change nothing
         replaced = replaced.value if type(replaced) is Input and replaced.cls is not None else replaced
-        is_used = type(replaced) in (int, float) or (
-            type(replaced) is TensorValue and replaced.node in graph.region.lifted
-        )
+        is_lifted = type(replaced) is TensorValue and replaced.node in graph.region.lifted
+        is_used = is_lifted or type(replaced) in (int, float)
         if is_used or (type(replaced) is TensorValue and replaced.born >= graph.region.step):
             raise Unsupported("a checkpointed function adds to a total, and would again in the backward pass")
     leaving = [*tensors_among(space, leaves), *[stored for stored, _ in stores]]

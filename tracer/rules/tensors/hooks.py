@@ -55,7 +55,9 @@ class Hooks(RuleState):
 
     def commit(self) -> None:
         for tensor, _, _, handle in self.registered:
-            if (tensor.base or tensor).written_at > handle.born and tensor.source is None:
+            if (tensor.base or tensor).written_at > handle.born and not (
+                tensor.source and self.space.graph.is_leaf(tensor)
+            ):
                 raise BreakEarlier(handle.born, Unsupported("a tensor is changed in place after it gets a hook"))
             if handle not in self.spent:
                 self.space.journal.add_effect(id, handle)

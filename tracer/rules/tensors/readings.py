@@ -26,9 +26,7 @@ def _class_of_items(dtype: torch.dtype) -> type:
 def readable(space: Space, tensor: Value) -> TensorValue:
     tensor = space.force(tensor)
     if type(tensor) is not TensorValue or space.graph.meta(tensor).is_opaque or tensor.meta.device.type == "meta":
-        raise Unsupported(
-            "Python reads the values in a tensor that is wrapped by a transform, or is not an ordinary one"
-        )
+        raise Unsupported("Python reads the values in a tensor that a transform wraps, or that is not an ordinary one")
     return tensor
 
 
