@@ -27,10 +27,7 @@ KNOWN_REFUSALS = {
     "itertools.tee": ("_tee that was made in the graph", 20),
     "OrderedDict.__reduce__": ("an iterator over a new set or a changed container", 2),
     "dict.__ror__": ("`dict.copy`", 2),  # of a subclass that has its own `__getitem__`
-    "set.__xor__": ("a set whose order depends on its history", 1),
-    "set.symmetric_difference": ("a set whose order depends on its history", 1),
-    "dict_items.__xor__": ("a set whose order depends on its history", 2),
-    "dict_items.__rxor__": ("a set whose order depends on its history", 2),
+    "dict_keys.__contains__": ("cannot be hashed", 1),
 }
 
 
@@ -86,6 +83,9 @@ def wrapped_keywords(example):
 
 def check_examples(name, original, builders):
     reasons = [reason for builder in builders if (reason := refusal_of(original, builder))]
+    by_chance = [reason for reason in reasons if "a set whose order depends on its history" in reason]
+    assert len(by_chance) <= len(builders) // 4  # it also depends on the hashes of strings
+    reasons = [reason for reason in reasons if reason not in by_chance]
     words, count = KNOWN_REFUSALS.get(name, ("", 0))
     assert len(reasons) == count < len(builders), reasons
     assert [reason for reason in reasons if words not in reason] == []

@@ -109,8 +109,11 @@ def _new_property(space: Space, cls: Value, /, *args: Value, **kwargs: Value) ->
 def _init_property(
     space: Space, made: Obj, fget: Value = None, fset: Value = None, fdel: Value = None, doc: Value = None
 ) -> Value:
-    if made.source is not None or made.cls is not property:  # a subclass keeps its doc elsewhere
+    if made.source is not None or ((attrs := space.attrs(made)) is None and made.cls is not property):
         return DECLINED
+    if attrs is not None:  # a subclass, whose own doc would hide it
+        has_own = space.force(doc) is not None or space.force(fget) is None
+        space.store_key(attrs, "__doc__", doc if has_own else space.result_of(getattr, fget, "__doc__", None))
     made.members, made.data = dict(zip(_PROPERTY_PARTS, (fget, fset, fdel), strict=True)), doc
     return None
 
