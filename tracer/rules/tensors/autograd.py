@@ -273,7 +273,7 @@ def _attach(
     getting = [each for each, gets in zip(args, traced[1], strict=True) if gets] if traced else []
     if starved := [each for each in differentiable if each not in getting]:
         graph.keep_unfused(node, f"its `backward` {'gives an input no gradient' if traced else 'must run as Python'}")
-        graph.notes.watched.update(nodes([*starved]))
+        graph.notes.watched.update(nodes([*differentiable]))
         earlier = {each.op for each in space.state(Applied).calls.values()} - graph.notes.unfused.keys()
         for each in earlier & {*history_of(graph.notes, nodes([*starved])).ops} if earlier else ():
             graph.keep_unfused(each, "its `backward` runs even if it gets no gradient")
