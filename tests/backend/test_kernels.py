@@ -71,3 +71,10 @@ def test_the_kernels_of_a_piece_are_compiled_in_a_batch_for_each_worker(workers,
         sorted(text.count("PyInit_kernel") for text in sources if "PyInit_kernel" in text)
         == [4 // libraries] * libraries
     )
+
+
+def test_a_backward_pass_with_no_operations():
+    x, y = (torch.randn(3, requires_grad=True) for _ in range(2))
+    tracer.compile(lambda x, y: x + y + 1, fullgraph=True)(x, y).backward(torch.arange(3.0))
+    assert x.grad.tolist() == y.grad.tolist() == [0, 1, 2]
+    assert x.grad.data_ptr() != y.grad.data_ptr()

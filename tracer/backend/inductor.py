@@ -119,7 +119,7 @@ class Inductor:
             saved_names.extend([getattr(node, "name", None) for node in results[count:]])
             with internals.inductor_config.patch({"size_asserts": False} if is_simple else {}):
                 compiled = inner(graph, inputs, **options)
-            made.append(Direct(compiled.current_callable, saved_names=saved_names))
+            made.append(Direct(_bare(compiled), saved_names=saved_names))
             return compiled
 
         has_autocast = internals.is_any_autocast_enabled()
@@ -138,7 +138,7 @@ class Inductor:
         settings = internals.inductor_config.patch(self.options)
         notice = progress.doing("compiling a backward pass")
         with exclusive.compiling(), notice, torch.no_grad(), internals.tracing(context), settings:
-            direct.call_backward = call = compile_now().current_callable
+            direct.call_backward = call = _bare(compile_now())
             on_progress(direct)
         return call(inputs) if inputs else ()
 
@@ -149,6 +149,10 @@ def _compile_inner(module: fx.GraphModule, inputs: list[Any], **options: Any) ->
         module.recompile()
     with exclusive.compiling(), batched():
         return internals.compile_fx.compile_fx_inner(module, inputs, **options)
+
+
+def _bare(compiled: Any) -> Any:
+    return getattr(compiled, "current_callable", compiled)  # a graph with no operations is given back as a function
 
 
 class _NeedsWrapper(BaseException):
