@@ -55,7 +55,7 @@ class BlackBox:
             if given:
                 roots, seeds = zip(*given, strict=True)
                 with internals.functorch_config.patch(donated_buffer=False):
-                    found = torch.autograd.grad(roots, starts, seeds, retain_graph=not is_last, allow_unused=True)
+                    found = torch.autograd.grad(roots, starts, seeds, retain_graph=True, allow_unused=True)
                 for position, each in zip(self._positions, found, strict=True):
                     results[position] = each
         finally:

@@ -9,6 +9,7 @@ from torch import fx
 from tracer import internals
 from tracer.backend.pieces import Piece
 from tracer.backend.printing import Listing
+from tracer.backend.saving import saving_of
 from tracer.backend.sites import Shared, Site
 from tracer.backend.templates import Draft, settings_for, with_modes
 from tracer.backend.units import Units
@@ -107,8 +108,6 @@ class _Linker:
 
     def _site(self, piece: Piece, draft: Draft, shared: Shared) -> Site:
         metas = self._graph.notes.metas
-        ends = [*draft.inputs, *draft.results]
-        unprotected = piece.unprotected - (set(piece.written) - piece.replaced)  # those are given as copies
 
         def is_unsure(node: fx.Node) -> bool:
             if node not in metas or metas[node].is_symbolic or metas[node].has_data_sizes:
@@ -117,9 +116,8 @@ class _Linker:
 
         return Site(
             shared,
-            unprotected=[position for position, node in enumerate(ends) if node in unprotected],
+            saving=saving_of(self._units, piece, draft, shared.template.pinned),
             gives_gradient=[node in piece.differentiable for node in draft.results],
-            saved_outputs=[position for position, node in enumerate(draft.results) if node in piece.saved_outputs],
             unsure=[position for position, node in enumerate(draft.inputs) if is_unsure(node)],
             by_size=piece.has_many_shapes,
             needs_plain_errors=piece.units[-1].index > self._first_final and any(unit.can_fail for unit in piece.units),

@@ -1,4 +1,4 @@
-"""Turns groups of units into pieces: what each takes, gives and writes, and what plain autograd would save of it.
+"""Turns groups of units into pieces: what each takes, gives and writes.
 
 A piece only gives tensors that own their memory. A view of one that is needed elsewhere is made after it, unfused.
 """
@@ -31,9 +31,8 @@ class Piece:
     replaced: set[fx.Node] = dataclasses.field(default_factory=set)  # of those, which a new tensor can stand for
     with_gradients: set[fx.Node] = dataclasses.field(default_factory=set)  # of the inputs
     differentiable: set[fx.Node] = dataclasses.field(default_factory=set)  # of the outputs, and of `replaced`
-    saved_outputs: set[fx.Node] = dataclasses.field(default_factory=set)  # that the program sees, and autograd saves
-    unprotected: set[fx.Node] = dataclasses.field(default_factory=set)
-    """The inputs and outputs that may change before the backward pass, and that plain autograd would not save."""
+    changeable: set[fx.Node] = dataclasses.field(default_factory=set)
+    """The inputs and outputs that may be written to before the backward pass."""
 
     @property
     def is_one_node(self) -> bool:
@@ -135,7 +134,7 @@ class _Cutter:
         piece.has_wrappers = any(node in metas and metas[node].wrapper for node in (*piece.inputs, *piece.outputs))
         self._find_gradients(piece, made, with_gradient)
         self._find_writes(piece, position, made)
-        self._find_unprotected(piece, position)
+        self._find_changeable(piece, position)
         bases = [*map(units.base_of, piece.outputs)]
         is_plain = all(node in self._notes.metas and not self._notes.metas[node].is_opaque for node in piece.outputs)
         if not is_plain or len(set(bases)) < len(bases) or not made.issuperset(bases):
@@ -193,20 +192,12 @@ class _Cutter:
                     unit.unfused = "it writes to a tensor that another piece made, and that has other views"
         piece.differentiable &= {*piece.outputs, *piece.replaced}
 
-    def _find_unprotected(self, piece: Piece, position: int) -> None:
-        if not piece.differentiable:
-            return
-        base_of, saved = self._units.base_of, set()
-        for op in [op for unit in piece.units if unit.feeds for op in unit.ops]:
-            tensors = [*op.operands, *op.results]
-            saved.update([base_of(tensors[each]) for each in op.behaviour.saves if each < len(tensors)])
-        piece.saved_outputs = piece.differentiable & saved & {*self._visible, *self._notes.watched}
-        for node in (*piece.inputs, *piece.outputs):
-            base = base_of(node)
+    def _find_changeable(self, piece: Piece, position: int) -> None:
+        for node in (*piece.inputs, *piece.outputs) if piece.differentiable else ():
+            base = self._units.base_of(node)
             is_written_later = self._last_write.get(base, -1) > position
-            may_change = base.op == "placeholder" or base in self._visible or is_written_later
-            if may_change and base not in saved and node in self._notes.metas:
-                piece.unprotected.add(node)
+            if (base.op == "placeholder" or base in self._visible or is_written_later) and node in self._notes.metas:
+                piece.changeable.add(node)
 
 
 def _raise_to(latest: dict[fx.Node, int], nodes: Iterable[fx.Node], position: int) -> None:

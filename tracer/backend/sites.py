@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from tracer import exclusive, internals
-from tracer.backend.autograd import Differentiable
+from tracer.backend.autograd import Differentiable, apply_piece
 from tracer.backend.kernels import BlackBox, Kernel
+from tracer.backend.replay import Replay
+from tracer.backend.saving import Saving
 from tracer.backend.signatures import Signature, frozen_state, signature_of
 from tracer.backend.templates import Template
 from tracer.errors import BackendError
@@ -65,16 +67,14 @@ class Shared:
 @dataclasses.dataclass(eq=False)
 class Site:
     shared: Shared
-    unprotected: Sequence[int]
+    saving: Saving
     gives_gradient: Sequence[bool]
-    saved_outputs: Sequence[int]
     unsure: Sequence[int]  # the inputs whose sizes or strides may differ between calls
     by_size: bool
     needs_plain_errors: bool
 
     def __post_init__(self) -> None:
         self._runs: dict[object, Run] = {}  # by sizes
-        self._callers: dict[object, Run] = {}  # by kernel and its sizes
         self.run: Run = self._run_by_sizes if self.unsure else self._run_once
         if any(slot.is_frozen for slot in self.shared.template.key.slots):
             self._frozen: object = None
@@ -97,17 +97,15 @@ class Site:
             return run(*args)
         if len(self._runs) >= _MOST_SIZES_TO_REMEMBER:
             self._runs.clear()
-            self._callers.clear()
         self._runs[key], results = self._bind(args)
         return results
 
     def _bind(self, args: Sequence[Any]) -> tuple[Run, Sequence[Any]]:
         """How to run the piece on inputs like these, and its results for them."""
         template = self.shared.template
-        found = (None, ()) if _is_not_worth_a_kernel(template, args) else self.shared.kernel_for(args, self.by_size)
-        if found in self._callers:
-            return self._callers[found], self._callers[found](*args)
-        kernel, run = found[0], self._caller(*found)
+        is_too_odd = _is_not_worth_a_kernel(template, args)
+        kernel, sizes = (None, ()) if is_too_odd else self.shared.kernel_for(args, self.by_size)
+        run = self._caller(kernel, sizes)
         state = torch.get_rng_state() if template.is_random else None
         try:
             results = run(*args)
@@ -119,7 +117,6 @@ class Site:
             run = self._caller(None, ())
             results = run(*args)
             warn_unfused(template, f"its kernel raised {error!r} where plain torch does not")
-        self._callers[found] = run
         return run, results
 
     def _caller(self, kernel: Kernel | None, sizes: tuple[int, ...]) -> Run:
@@ -130,8 +127,10 @@ class Site:
         if isinstance(kernel, BlackBox) and template.has_wrappers:
             run = functools.partial(_run_whole, kernel.compiled, sizes)
         elif template.is_differentiable:
-            positions = (self.unprotected, self.gives_gradient, self.saved_outputs)
-            run = Differentiable(template, kernel, sizes, *positions, self.shared.compiler.draws_as_plain)
+            replay = Replay(template, self.shared.compiler.draws_as_plain)
+            run = functools.partial(
+                apply_piece, Differentiable(kernel, sizes, self.saving, self.gives_gradient, replay)
+            )
         else:
             run = functools.partial(_run_kernel, kernel.forward, sizes)
         can_repeat = self.needs_plain_errors and not (template.mutates or template.has_effects)

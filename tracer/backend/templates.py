@@ -47,6 +47,7 @@ class Template:
     is_differentiable: bool
     is_random: bool
     mutates: tuple[int, ...]  # the inputs that it writes to
+    pinned: frozenset[int]  # those from which the backward pass recomputes nothing
     has_data_sizes: bool
     has_effects: bool
     has_wrappers: bool
@@ -212,7 +213,7 @@ class Draft:
             copies[node] = graph.placeholder(node.name)
         for node in self._cloned:
             copies[node] = graph.call_function(torch.clone, (copies[node],))
-        unprotected = {*map(self._units.base_of, piece.unprotected.intersection(piece.inputs))}
+        changeable = {*map(self._units.base_of, piece.changeable.intersection(piece.inputs))}
         for step in self._steps:
             if not isinstance(step, fx.Node):
                 graph.call_function(step[0], step[1:])
@@ -224,7 +225,7 @@ class Draft:
                 unit, op = self._units.maker.get(step), self._graph.notes.ops.get(step)
                 copy.meta.update(origin_of(op, self._graph) if op else {})
                 read = {*map(self._units.base_of, unit.reads)} if unit and not unit.is_view else set()
-                if read & unprotected or {each.op for each in read} == {"placeholder"}:
+                if read & changeable:
                     copy.meta["recompute"] = CheckpointPolicy.MUST_SAVE  # or the backward pass would read the input
         is_detached = [bool(piece.differentiable) and node not in piece.differentiable for node in self.results]
         results = [
@@ -240,6 +241,7 @@ class Draft:
             bool(piece.differentiable),
             any(op.behaviour.is_random for unit in piece.units for op in unit.ops),
             () if self._cloned else tuple(map(self.inputs.index, piece.written)),
+            frozenset([at for at, node in enumerate(self.inputs) if node in piece.changeable]),
             any(node in metas and metas[node].has_data_sizes for node in self.inputs),
             any(op.behaviour.is_foreign for unit in piece.units for op in unit.ops),
             piece.has_wrappers,

@@ -1,5 +1,6 @@
 """A graph as units that can be moved about, each with those that must run before it."""
 
+import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -152,14 +153,16 @@ class Units:
         graph = self.graph
         with_new_history = [base for base in self._last_history if base.op == "placeholder"]
         self.sinks = [*dict.fromkeys([*graph.outputs, *graph.notes.watched, *with_new_history])]
-        count = 0
-        for sink in self.sinks:
-            for unit in self._histories_of(sink):
-                unit.feeds |= 1 << count
-                count += 1
+        roots = [*self._histories_of(sink) for sink in self.sinks]
+        for bit, unit in enumerate(roots):
+            unit.feeds |= 1 << bit
         for unit in reversed(self.list):
             for source in filter(None, unit.gradient_sources.values() if unit.feeds else ()):
                 source.feeds |= unit.feeds if source.gradient_sources else 0
+        # The engine takes the newest node first, so this keeps hooks in their order.
+        heard = {*roots, *[unit for unit in self.list if unit.feeds and unit.unfused]}
+        for earlier, later in itertools.pairwise(sorted(heard, key=lambda unit: unit.index)):
+            later.after.append(earlier)
 
     def _histories_of(self, sink: fx.Node) -> Iterator[Unit]:
         """One that is watched may be so before it is written to, as well as after."""

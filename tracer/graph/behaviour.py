@@ -32,7 +32,7 @@ class Behaviour:
         self.is_checked = False  # whether its first run may show that the capture was wrong about it
         self.writes: tuple[int, ...] = ()
         self.bumps_versions = True  # of what it writes
-        self.saves: frozenset[int] = frozenset()  # for the backward pass. Results are counted after the operands.
+        self.saves: frozenset[int] = frozenset()  # for backward. After the operands come results, then the rest.
         self.flows: tuple[tuple[int, ...], ...] = ()  # for each result, then each write, who gets its gradient
 
     def include(self, other: Behaviour) -> None:

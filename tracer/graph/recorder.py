@@ -216,7 +216,7 @@ class Recorder(Builder):
             if base.source is not None and predicted.written[position].requires_grad > target.meta.requires_grad:
                 self._before_new_history(base.source, predicted.behaviour)
             is_recorded = target.meta.requires_grad and torch.is_grad_enabled()
-            if is_recorded and base.meta.requires_grad and self.is_leaf(base):
+            if is_recorded and base.meta.requires_grad and self.acts_as_leaf(base):
                 leaf = torch.zeros(1, requires_grad=True, device="cpu")
                 try:
                     (leaf if target is base else leaf[:]).add_(1)
@@ -233,6 +233,12 @@ class Recorder(Builder):
         if tensor.source is None or not self.notes.metas[self.node(tensor)].requires_grad:
             return tensor.is_new_leaf
         return bool(self.heap.force(self.heap.member(tensor, "is_leaf")))
+
+    def acts_as_leaf(self, tensor: TensorValue) -> bool:
+        """For a write or `retain_grad`, which go by what torch last saw of a view's history."""
+        if tensor.source is not None and self.heap.gate.probe(internals.has_stale_history, tensor.source):
+            raise Unsupported("a view is used whose base has since been given a history")
+        return self.is_leaf(tensor)
 
     def _update(self, tensor: TensorValue, meta: Meta, node: fx.Node) -> None:
         before, tensor.meta = tensor.meta, meta

@@ -50,7 +50,7 @@ def summarize(
     makes_data_sizes = any(meta.has_data_sizes for meta in metas) and not operation.has_data_sizes
     behaviour.reads_data |= makes_data_sizes and not operation.numbers
     if observer.saved:
-        everything = enumerate([*storages, *map(storage_of, made)])
+        everything = enumerate([*storages, *map(storage_of, made), *observer.saved])
         behaviour.saves = frozenset([position for position, storage in everything if storage in observer.saved])
     if torch.is_grad_enabled():
         ends = [*made, *map(operands.__getitem__, written)]

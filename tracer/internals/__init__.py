@@ -51,6 +51,7 @@ NEED_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutp
 
 # Autograd
 DelayedError = _C._functions.DelayedError
+is_whole_pass: Callable[[], bool] = torch.autograd._is_checkpoint_valid  # which has no `inputs`
 keeps_graph = _C._autograd._get_current_graph_task_keep_graph
 push_saved_tensor_hooks = _C._autograd._push_saved_tensors_default_hooks
 pop_saved_tensor_hooks = _C._autograd._pop_saved_tensors_default_hooks
@@ -88,6 +89,19 @@ def is_operation(function: Any) -> bool:
 def has_views(tensor: torch.Tensor) -> bool:
     """Or is one. A view holds a reference to its base."""
     return tensor._is_view() or tensor._use_count() > 1
+
+
+def is_wanted(node: torch.autograd.graph.Node) -> bool:
+    """Whether the present backward pass is after the gradient that goes to `node`."""
+    try:
+        return bool(_C._will_engine_execute_node(node))
+    except RuntimeError:  # for a leaf that `autograd.grad` is asked about
+        return True
+
+
+def has_stale_history(tensor: torch.Tensor) -> bool:
+    """A view whose base has gained a history passes for a leaf, until something looks at its own."""
+    return tensor._base is not None and tensor._base.grad_fn is not None and torch.ops.aten.is_leaf(tensor)
 
 
 def active_data_parallel() -> Any:

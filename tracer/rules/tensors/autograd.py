@@ -270,6 +270,8 @@ def _attach(
             graph.notes.bases[tensor.node] = graph.notes.bases.get(before, before)
             behaviour.flows += (tuple(range(len(differentiable) * has_history)),)
             space.state(Applied).calls[tensor] = Application(started, cls.__name__, node, args, outputs)
+    if graph.region is graph.main and any(each.base for each in tensors):
+        graph.keep_unfused(node, "it returns a view, to which autograd allows no write")
     getting = [each for each, gets in zip(args, traced[1], strict=True) if gets] if traced else []
     if starved := [each for each in differentiable if each not in getting]:
         graph.keep_unfused(node, f"its `backward` {'gives an input no gradient' if traced else 'must run as Python'}")

@@ -122,8 +122,8 @@ def _retain_grad(space: Space, tensor: Value) -> None:
     tensor = _watchable(space, tensor)
     if not tensor.meta.requires_grad:
         raise space.error(RuntimeError, "can't retain_grad on Tensor that has requires_grad=False")
+    is_leaf = space.graph.acts_as_leaf(tensor)
     space.journal.add_effect(TensorBase.retain_grad, tensor)
-    is_leaf = space.graph.is_leaf(tensor)
     tensor.members = {**(tensor.members or {}), "retains_grad": not is_leaf}
     space.state(Hooks).retained += [] if is_leaf else [tensor]
 
