@@ -15,6 +15,7 @@ from tracer.backend.batching import batched
 from tracer.graph.metas import hint
 
 _NEED_THE_WRAPPER = ("triton.cudagraphs", "freezing", "cpp_wrapper", "fx_wrapper")
+_COSTLY = (torch.ops.aten.pow, torch.ops.aten.sqrt, torch.ops.aten.exp, torch.ops.aten.log, torch.ops.aten.cos)
 
 Call = Callable[[list[Any]], Sequence[Any]]
 
@@ -146,9 +147,22 @@ class Inductor:
 def _compile_inner(module: fx.GraphModule, inputs: list[Any], **options: Any) -> Any:
     if not options.get("is_backward"):
         exactness.raise_outside_kernels(module.graph)
+        _hoist_scalars(module.graph)
         module.recompile()
     with exclusive.compiling(), batched():
         return internals.compile_fx.compile_fx_inner(module, inputs, **options)
+
+
+def _hoist_scalars(graph: fx.Graph) -> None:
+    """A CPU kernel would work out a power of one number, such as Adam's bias correction, anew for each item."""
+    costly: set[fx.Node] = set()
+    for node in graph.nodes:
+        if isinstance(value := node.meta.get("val"), torch.Tensor) and value.is_cpu:
+            sources = costly.intersection(node.all_input_nodes)
+            if not value.dim() and (sources or getattr(node.target, "overloadpacket", None) in _COSTLY):
+                costly.add(node)
+            for source in sources if value.dim() else ():
+                source.meta["inductor_realize_to_strides"] = True
 
 
 def _bare(compiled: Any) -> Any:

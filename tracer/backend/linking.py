@@ -31,16 +31,24 @@ def link(units: Units, pieces: list[Piece], share: Callable[[Draft], Shared]) ->
     return linker.finish(), kinds
 
 
+def _with_unsure_strides(units: Units) -> set[fx.Node]:
+    """The tensors whose sizes or strides may differ between calls, though the guard holds."""
+    metas = units.graph.notes.metas
+    unsure = {node for node, meta in metas.items() if meta.is_symbolic or meta.has_data_sizes}
+    for unit in units.list:
+        is_unpredictable = any(op.behaviour.is_foreign or op.behaviour.reads_data for op in unit.ops)
+        if is_unpredictable or any(node in unsure or node not in metas for node in unit.reads):
+            unsure.update(unit.nodes)
+    return unsure
+
+
 class _Linker:
     def __init__(self, units: Units) -> None:
         self._units = units
         graph = self._graph = units.graph
         self._listing = Listing(graph.module, [argument.node for argument in graph.arguments])
         self._present = dict(graph.initial)
-        ops = graph.notes.ops.values()
-        is_unpredictable = any(op.behaviour.is_foreign or op.behaviour.reads_data for op in ops)
-        metas = set(graph.notes.metas.values())
-        self._are_strides_sure = not (is_unpredictable or graph.symbols or any(meta.has_data_sizes for meta in metas))
+        self._unsure = _with_unsure_strides(units)
         final = graph.risks.point_of_no_return
         self._first_final = units.maker[final].index if final in units.maker else len(units.list)
         self._unannounced: list[fx.Node] = []  # written by kernels, which leave versions alone
@@ -62,7 +70,8 @@ class _Linker:
             self._unannounced = []
 
     def add_unfused(self, piece: Piece) -> None:
-        if not all(unit.is_view for unit in piece.units):
+        behaviours = [op.behaviour for unit in piece.units for op in unit.ops]
+        if not all(each.is_torchs and not (each.saves or each.is_foreign) for each in behaviours):
             self._announce_writes()
         for step in with_modes(self._graph, piece.units, self._present, ignores_grad=False):
             if isinstance(step, fx.Node):
@@ -107,18 +116,15 @@ class _Linker:
         return any(unit.ops[0].behaviour.bumps_versions and target not in hidden for unit, target in writes)
 
     def _site(self, piece: Piece, draft: Draft, shared: Shared) -> Site:
-        metas = self._graph.notes.metas
-
-        def is_unsure(node: fx.Node) -> bool:
-            if node not in metas or metas[node].is_symbolic or metas[node].has_data_sizes:
-                return True
-            return not self._are_strides_sure and node.op != "placeholder"
-
         return Site(
             shared,
             saving=saving_of(self._units, piece, draft, shared.template.pinned),
             gives_gradient=[node in piece.differentiable for node in draft.results],
-            unsure=[position for position, node in enumerate(draft.inputs) if is_unsure(node)],
+            unsure=[
+                position
+                for position, node in enumerate(draft.inputs)
+                if node in self._unsure or node not in self._graph.notes.metas
+            ],
             by_size=piece.has_many_shapes,
             needs_plain_errors=piece.units[-1].index > self._first_final and any(unit.can_fail for unit in piece.units),
         )

@@ -70,7 +70,7 @@ _NAMES = {
         is_signed is_conj is_neg is_same_size get_device type getattr result_type promote_types can_cast has_names
         is_batchedtensor is_gradtrackingtensor is_functorch_wrapped_tensor maybe_get_level maybe_get_bdim""",
     Trait.READS_STRIDES: "stride is_contiguous contiguous",
-    Trait.READS_STORAGE: "as_strided as_strided_ as_strided_copy as_strided_scatter",
+    Trait.READS_STORAGE: "as_strided as_strided_ as_strided_copy as_strided_scatter resize_ resize_as_",
     Trait.TAKES_INTEGERS: """add sub mul truediv eq ne lt le gt ge and_ or_ invert neg iadd isub imul add_ sub_ mul_
         copy_ fill_ zero_ setitem getitem embedding view reshape expand unsqueeze squeeze to type_as float long bool
         cat stack where masked_fill masked_fill_ contiguous clone sum cumsum scaled_dot_product_attention getattr
@@ -79,8 +79,8 @@ _NAMES = {
         transpose permute flatten detach all any max min abs clamp""",
     Trait.OVERWRITES: "copy_ index_copy_ fill_ zero_ setitem",
     Trait.DETACHES: "detach data",
-    Trait.RESHAPES_IN_PLACE: "squeeze_ unsqueeze_ transpose_ swapaxes_ swapdims_ t_ as_strided_",
-    Trait.CHANGES_STORAGE: "set_ resize_ resize_as_ detach_ share_memory_ record_stream pin_memory numpy",
+    Trait.RESHAPES_IN_PLACE: "squeeze_ unsqueeze_ transpose_ swapaxes_ swapdims_ t_ as_strided_ resize_ resize_as_",
+    Trait.CHANGES_STORAGE: "set_ detach_ share_memory_ record_stream pin_memory numpy",
     Trait.ATTENTION: "scaled_dot_product_attention _native_multi_head_attention _transformer_encoder_layer_fwd",
     Trait.UPDATES_STATISTICS: "native_batch_norm cudnn_batch_norm miopen_batch_norm",
     Trait.OPTIMIZER_KERNEL: "_fused_adam_ _fused_adamw_ _fused_sgd_ _fused_adagrad_",

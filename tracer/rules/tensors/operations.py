@@ -17,7 +17,7 @@ from tracer.heap.values import MISSING, Obj, TensorValue, Value
 from tracer.internals import TensorBase
 from tracer.rules.defining import family, function_rule, method, refusal, rule
 from tracer.rules.python import numbers
-from tracer.rules.tensors import scalars
+from tracer.rules.tensors import masks, scalars
 from tracer.rules.tensors.recording import record
 from tracer.space import rulebook
 from tracer.space.rulebook import DECLINED, Outcome, Rule
@@ -41,6 +41,9 @@ def apply(target: Any, name: str, space: Space, /, *args: Value, **kwargs: Value
         if "requires_grad" in kwargs and space.concrete(kwargs["requires_grad"]) and name != "requires_grad_":
             return space.then(apply(target, name, space, *args, **kwargs | {"requires_grad": False}), _MAKE_LEAF)
     space.graph.modes.expect_same_state()
+    may_have_mask = name in ("getitem", "where") and space.graph.fuses and not kwargs
+    if may_have_mask and (found := masks.by_positions(space, target, name, args)) is not DECLINED:
+        return found
     device = space.graph.modes.device
     if device is not None and target in internals.device_constructors() and space.force(kwargs.get("device")) is None:
         kwargs = kwargs | {"device": device}
