@@ -84,8 +84,8 @@ def fold(
             if upcoming is _NOTHING:
                 upcoming = next(remaining, _NOTHING)
                 if upcoming is _NOTHING:
-                    counts = f"; expected: {nodes[-1][NUM_LEAVES]}, got: {num_taken}"
-                    raise _wrong_number_of_leaves("few", counts if report_counts else "")
+                    counts = f"; expected: {nodes[-1][NUM_LEAVES]}, got: {num_taken}" if report_counts else ""
+                    raise ValueError(f"Too few leaves for PyTreeSpec{counts}.")
             results.append(upcoming if visit_leaf is None else visit_leaf(upcoming))
             num_taken += 1
             upcoming = next(remaining, _NOTHING)
@@ -95,9 +95,6 @@ def fold(
             del results[first_child:]
             results.append(visit_node(node, children, namespace))
     if upcoming is not _NOTHING or next(remaining, _NOTHING) is not _NOTHING:
-        raise _wrong_number_of_leaves("many", f"; expected: {num_taken}" if report_counts else "")
+        counts = f"; expected: {num_taken}" if report_counts else ""
+        raise ValueError(f"Too many leaves for PyTreeSpec{counts}.")
     return results[0]
-
-
-def _wrong_number_of_leaves(amount: str, detail: str) -> ValueError:
-    return ValueError(f"Too {amount} leaves for PyTreeSpec{detail}.")

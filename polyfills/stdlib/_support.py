@@ -39,15 +39,6 @@ def folded[Function: AnyFunction](function: Function) -> Function:
     return function
 
 
-def wording(function: AnyFunction, *args: object, **kwargs: object) -> str:
-    """The message with which this Python rejects a call."""
-    try:
-        function(*args, **kwargs)
-    except (TypeError, ValueError) as error:
-        return str(error)
-    raise AssertionError(f"{function!r} accepted {args!r} and {kwargs!r}")
-
-
 def iterate(iterable: Any, complaint: str) -> Iterator[Any]:
     """`iter`, with another message for its `TypeError`."""
     try:

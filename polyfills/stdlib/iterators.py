@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import MISSING, AnyFunction, as_count, as_size, replaces, wording
+from polyfills.stdlib._support import MISSING, AnyFunction, as_count, as_size, replaces
 
 _TEE: Any = vars(itertools)["_tee"]
 
@@ -206,11 +206,6 @@ class Group(StandIn):
         return item
 
 
-_BAD_STOP = wording(itertools.islice, (), "")
-_BAD_INDEX = wording(itertools.islice, (), -1, 0)
-_BAD_STEP = wording(itertools.islice, (), 0, 0, 0)
-
-
 def _slice_argument(value: Any, default: int) -> int:
     """C reads anything unusable as -1."""
     if value is None:
@@ -230,13 +225,13 @@ class ISlice(StandIn):
             start, stop = None, start
         self._stop = _slice_argument(stop, sys.maxsize)
         if self._stop == -1:
-            raise ValueError(_BAD_STOP)
+            raise ValueError("Stop argument for islice() must be None or an integer: 0 <= x <= sys.maxsize.")
         self._wanted = _slice_argument(start, 0)
         if self._wanted < 0 or self._stop < 0:
-            raise ValueError(_BAD_INDEX)
+            raise ValueError("Indices for islice() must be None or an integer: 0 <= x <= sys.maxsize.")
         self._step = _slice_argument(step, 1)
         if self._step < 1:
-            raise ValueError(_BAD_STEP)
+            raise ValueError("Step for islice() must be a positive integer or None.")
         self._source: Iterator[Any] | None = iter(iterable)
         self._consumed = 0
 

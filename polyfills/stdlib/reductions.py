@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from polyfills.naming import type_name
-from polyfills.stdlib._support import MISSING, AnyFunction, Comparison, iterate, replaces, wording
+from polyfills.stdlib._support import MISSING, AnyFunction, Comparison, iterate, replaces
 
 
 @replaces(builtins.all, pure=True)
@@ -26,32 +26,28 @@ def any_(iterable: Iterable[object], /) -> bool:
     return False
 
 
-def _extreme(original: AnyFunction, beats: Comparison) -> AnyFunction:
-    no_arguments = wording(original)
-    no_items = wording(original, ())
-    needless_default = wording(original, 0, 0, default=0)
-
+def _extreme(name: str, beats: Comparison) -> AnyFunction:
     def extreme(*args: Any, key: AnyFunction | None = None, default: Any = MISSING) -> Any:
         if len(args) == 1:
             args = args[0]
         elif not args:
-            raise TypeError(no_arguments)
+            raise TypeError(f"{name} expected at least 1 argument, got 0")
         elif default is not MISSING:
-            raise TypeError(needless_default)
+            raise TypeError(f"Cannot specify a default for {name}() with multiple positional arguments")
         best, best_rank = default, MISSING
         for item in args:
             rank = item if key is None else key(item)
             if best_rank is MISSING or beats(rank, best_rank):
                 best, best_rank = item, rank
         if best is MISSING:
-            raise ValueError(no_items)
+            raise ValueError(f"{name}() iterable argument is empty")
         return best
 
     return extreme
 
 
-replaces(min, pure=True)(_extreme(min, operator.lt))
-replaces(max, pure=True)(_extreme(max, operator.gt))
+replaces(min, pure=True)(_extreme("min", operator.lt))
+replaces(max, pure=True)(_extreme("max", operator.gt))
 
 
 @replaces(functools.reduce)

@@ -10,10 +10,6 @@ from polyfills.naming import type_name
 from polyfills.stdlib._support import COMPARISONS, MISSING, AnyFunction, Comparison, replaces
 
 
-def _absent(base: type, method: str) -> ValueError:
-    return ValueError(f"{base.__name__}.{method}(x): x not in {base.__name__}")
-
-
 def _bound(index: Any, length: int) -> int:
     if not hasattr(type(index), "__index__"):
         raise TypeError("slice indices must be integers or have an __index__ method")
@@ -47,7 +43,7 @@ def _register_searches(base: Any) -> None:
                 break
             if position >= start and (item is value or item == value):
                 return position
-        raise _absent(base, "index")
+        raise ValueError(f"{base.__name__}.index(x): x not in {base.__name__}")
 
 
 @replaces(list.remove)
@@ -57,7 +53,7 @@ def list_remove(self: list[Any], value: object, /) -> None:
             # A slice, because the comparison may have shortened the list.
             list.__delitem__(self, slice(position, position + 1))
             return
-    raise _absent(list, "remove")
+    raise ValueError("list.remove(x): x not in list")
 
 
 @replaces(deque.remove)
@@ -70,7 +66,7 @@ def deque_remove(self: deque[Any], value: object, /) -> None:
         if found:
             deque.__delitem__(self, position)
             return
-    raise _absent(deque, "remove")
+    raise ValueError("deque.remove(x): x not in deque")
 
 
 def _lexicographic(base: Any, compare: Comparison) -> Comparison:

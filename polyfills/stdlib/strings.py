@@ -9,15 +9,13 @@ from typing import Any
 
 from polyfills.naming import qualified_name, type_name
 from polyfills.registry import untraceable
-from polyfills.stdlib._support import as_double, folded, iterate, replaces, wording
+from polyfills.stdlib._support import as_double, folded, iterate, replaces
 
 _string = import_module("_string")
 
 _PERCENT_FIELD = re.compile(r"%(?:\(([^()]*)\))?([-+ #0]*\d*(?:\.\d*)?)[hlL]?([sradiuoxXeEfFgGc])")
 _NOT_MAPPINGS = (tuple, str, deque)  # though they have `__getitem__`
 _DEEPEST_SPEC = 2
-_NOW_MANUAL = wording("{}{0}".format, 0)
-_NOW_AUTOMATIC = wording("{0}{}".format, 0)
 
 
 def _copied(text: str, may_be_whole: bool) -> str:
@@ -100,13 +98,13 @@ class _BraceFormatter:
     def argument(self, field: int | str) -> Any:
         if isinstance(field, int):
             if self.next_automatic:
-                raise ValueError(_NOW_MANUAL)
+                raise ValueError("cannot switch from automatic field numbering to manual field specification")
             self.is_manual = True
         elif field:
             return self.named[field]
         else:
             if self.is_manual:
-                raise ValueError(_NOW_AUTOMATIC)
+                raise ValueError("cannot switch from manual field specification to automatic field numbering")
             field = self.next_automatic
             self.next_automatic += 1
         if self.positional is None:

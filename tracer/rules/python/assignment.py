@@ -58,7 +58,9 @@ def _store(space: Space, owner: Value, name: Value, value: Value = MISSING) -> O
         has_dict = isinstance(owner, Obj) or type(owner).__dictoffset__
         attrs = space.attrs(space.as_object(owner)) if has_dict else None
     if attrs is None:
-        raise _cannot_store(space, owner, name, attribute)
+        absence = f"has no attribute '{name}' and no __dict__ for setting new attributes"
+        problem = absence if attribute is MISSING else f"attribute '{name}' is read-only"
+        raise space.error(AttributeError, f"'{space.type_name(owner)}' object {problem}")
     if value is not MISSING:
         space.store_key(attrs, name, value)
     elif space.get_key(attrs, name) is MISSING:
@@ -66,14 +68,6 @@ def _store(space: Space, owner: Value, name: Value, value: Value = MISSING) -> O
     else:
         space.delete_key(attrs, name)
     return None
-
-
-def _cannot_store(space: Space, owner: Value, name: str, attribute: Value) -> Exception:
-    """The error for an object with no `__dict__`, in this Python's words."""
-    namespace = {"__slots__": ()} | ({} if attribute is MISSING else {name: None})
-    lookalike = type(space.type_name(owner), (), namespace)()
-    space.native(object.__setattr__, lookalike, name, None)
-    raise AssertionError("an object with no __dict__ took an attribute")
 
 
 @family

@@ -226,20 +226,9 @@ def _contains(space: Space, container: Value, item: Value) -> Outcome:
     return result if type(result) is bool else space.then(result, bool)
 
 
-def _wording_of_bad_container() -> str:
-    try:
-        operator.contains(0, 0)  # type: ignore[arg-type]
-    except TypeError as error:
-        return str(error).replace("int", "{}", 1)
-    raise AssertionError
-
-
-_NOT_A_CONTAINER = _wording_of_bad_container()
-
-
 def _search(container: Any, item: object) -> bool:
     if not hasattr(type(container), "__iter__") and not hasattr(type(container), "__getitem__"):
-        raise TypeError(_NOT_A_CONTAINER.format(type_name(type(container))))
+        raise TypeError(f"argument of type '{type_name(type(container))}' is not a container or iterable")
     for member in container:  # noqa: SIM110 - a generator could not be resumed after a break
         if member is item or member == item:
             return True
