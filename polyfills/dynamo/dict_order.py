@@ -81,8 +81,7 @@ def _new_block(tx: Translator, mode: Variable, namespace: Variable) -> Variable:
 
 def _dict_insertion_ordered(tx: Translator, mode: Variable, /, *, namespace: Variable) -> Variable:
     # Entered any other way, it could outlast the trace, which leaves the real switch alone.
-    following = [each.opname for each in tx.instructions[tx.instruction_pointer :][:2]]
-    if following[0] != "BEFORE_WITH" and following != ["COPY", "LOAD_SPECIAL"]:
+    if [each.opname for each in tx.instructions[tx.instruction_pointer :][:2]] != ["COPY", "LOAD_SPECIAL"]:
         raise NotStatic
     return _new_block(tx, mode, namespace)
 

@@ -8,7 +8,7 @@ from tracer.rules.defining import method
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import RuleState, Space
 
-_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_LOCKS = (threading.Lock, type(threading.RLock()))
 
 
 class _Held(RuleState):

@@ -1,11 +1,8 @@
 """Filters for warnings. Where no break is allowed, a block that only silences them is let through."""
 
-from collections.abc import Callable
-
 from tracer.errors import Unsupported
 from tracer.heap.values import Value
 from tracer.rules.defining import function_rule
-from tracer.space.rulebook import Rule
 from tracer.space.space import RuleState, Space
 
 
@@ -13,11 +10,7 @@ class Silencing(RuleState):
     depth = 0  # of `catch_warnings` blocks
 
 
-def _warnings_rule(*names: str) -> Callable[[Rule], Rule]:
-    return lambda handler: function_rule("warnings", *names)(function_rule("_py_warnings", *names)(handler))
-
-
-@_warnings_rule("catch_warnings.__enter__")
+@function_rule("_py_warnings", "catch_warnings.__enter__")
 def _catch_warnings(space: Space, function: Value, manager: Value) -> None:
     attrs = space.contents(space.attrs(space.as_object(manager)))
     if not space.fullgraph or space.force(attrs["_record"]) or space.force(attrs["_filter"]):
@@ -25,14 +18,14 @@ def _catch_warnings(space: Space, function: Value, manager: Value) -> None:
     space.state(Silencing).depth += 1
 
 
-@_warnings_rule("catch_warnings.__exit__")
+@function_rule("_py_warnings", "catch_warnings.__exit__")
 def _stop_catching(space: Space, function: Value, manager: Value, *error: Value) -> None:
     if not space.state(Silencing).depth:
         raise Unsupported("warnings are no longer caught")
     space.state(Silencing).depth -= 1
 
 
-@_warnings_rule("simplefilter", "filterwarnings")
+@function_rule("_py_warnings", "simplefilter", "filterwarnings")
 def _add_filter(space: Space, function: Value, action: Value, *args: Value, **kwargs: Value) -> None:
     if not space.state(Silencing).depth or space.force(action) != "ignore":
         raise Unsupported("a filter for warnings is added")

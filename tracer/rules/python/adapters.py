@@ -141,7 +141,7 @@ def _make_zip(strict: bool, *iterators: Any) -> Any:
 
 
 def _make_map(function: Any, strict: bool, *iterators: Any) -> Any:
-    return map(function, *iterators, **({"strict": True} if strict else {}))
+    return map(function, *iterators, strict=strict)
 
 
 for _cls, _maker in {zip: _make_zip, map: _make_map, filter: filter, enumerate: enumerate}.items():

@@ -16,8 +16,6 @@ from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
-_VALID_VERSION_FLAG = 1 << 19  # comes and goes with the interpreter's caches
-
 
 class Pending(NamedTuple):
     """A call that will give the attribute, or raise AttributeError."""
@@ -145,4 +143,4 @@ def _read_constant_field(space: Space, descriptor: Any, real: Any) -> Value:
 
 
 rulebook.GETTERS[id(vars(type)["__mro__"])] = lambda space, cls: space.classes.mro(cls)
-rulebook.GETTERS[id(vars(type)["__flags__"])] = lambda _, cls: cls.__flags__ & ~_VALID_VERSION_FLAG
+rulebook.GETTERS[id(vars(type)["__flags__"])] = lambda _, cls: cls.__flags__

@@ -70,11 +70,7 @@ class _EngineFolder(TreeFolder):
         if kind is not engine.TreeSpec and kind not in _KEY_ENTRIES:
             return super().from_real(real)
         fields = {name: self.from_real(getattr(real, name)) for name in kind.__dataclass_fields__}
-        if not kind.__dictoffset__:
-            return self.space.new(kind, None, **fields)
-        made = self.space.new(kind)
-        self.space.attrs(made).data.update(fields)  # type: ignore[union-attr]
-        return made
+        return self.space.new(kind, None, **fields)
 
 
 @function_rule(_MODULE, "tree_flatten", "tree_leaves", "tree_flatten_with_path", "tree_leaves_with_path")
