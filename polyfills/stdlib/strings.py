@@ -3,7 +3,7 @@
 import operator
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +16,7 @@ _string = import_module("_string")
 _PERCENT_FIELD = re.compile(r"%(?:\(([^()]*)\))?([-+ #0]*\d*(?:\.\d*)?)[hlL]?([sradiuoxXeEfFgGc])")
 _NOT_MAPPINGS = (tuple, str, deque)  # though they have `__getitem__`
 _DEEPEST_SPEC = 2
+_CONVERSIONS: dict[str, Callable[[object], str]] = {"s": str, "r": repr, "a": ascii}
 
 
 def _copied(text: str, may_be_whole: bool) -> str:
@@ -45,19 +46,13 @@ def join(self: str, iterable: Iterable[Any], /) -> str:
     return _join(str.__str__(self), tuple(parts))
 
 
-def _converted(value: object, conversion: str) -> str:
-    if conversion == "s":
-        return str(value)
-    return repr(value) if conversion == "r" else ascii(value)
-
-
 @folded
 def _parse_braces(template: str) -> tuple[Any, ...] | None:
     """Rows of literal, argument, path from it, spec and conversion; `None` if malformed."""
     rows = []
     try:
         for literal, field, spec, conversion in _string.formatter_parser(template):
-            if conversion not in (None, "s", "r", "a"):
+            if conversion not in (None, *_CONVERSIONS):
                 return None
             first, path = (None, ()) if field is None else _string.formatter_field_name_split(field)
             rows.append((literal, first, tuple(path), spec, conversion))
@@ -90,7 +85,7 @@ class _BraceFormatter:
             for is_attribute, step in path:
                 value = getattr(value, step) if is_attribute else value[step]
             if conversion is not None:
-                value = _converted(value, conversion)
+                value = _CONVERSIONS[conversion](value)
             part = format(value, self.render(spec, depth + 1) if "{" in spec else spec)
             text += part if type(part) is str else _copied(part, not text)
         return text
@@ -154,7 +149,7 @@ def _percent_constant(field: str, value: object, place: int | str | None) -> str
 def _percent_field(value: Any, flags: str, conversion: str, before: str, place: int | str | None) -> str:
     kind = type(value)
     if conversion in "sra":
-        text = _converted(value, conversion)
+        text = _CONVERSIONS[conversion](value)
         if type(text) is not str:
             text = _copied(text, not before)
         value, conversion = text, "s"

@@ -83,14 +83,10 @@ def _differing_items(unmatched: dict[Any, Any], items: Any) -> set[Any]:
     return result
 
 
+_ALGEBRA = {"and": _intersection, "or": _union, "sub": _difference, "xor": _symmetric_difference}
 for _view in _VIEWS:
     for _name, _compare in COMPARISONS.items():
         replaces(getattr(_view, _name))(_comparison(_compare))
-    for _name, _operation in {
-        "and": _intersection,
-        "or": _union,
-        "sub": _difference,
-        "xor": _symmetric_difference,
-    }.items():
+    for _name, _operation in _ALGEBRA.items():
         replaces(getattr(_view, f"__{_name}__"))(_operation)
         replaces(getattr(_view, f"__r{_name}__"))(reflected(_operation))
