@@ -52,18 +52,14 @@ class TreeReader(NodeReader, Protocol):
         """Note which value a container was copied from, since an engine can return a subtree."""
 
 
-def skeleton_of(reader: TreeReader, tree: Any) -> Any:
+def skeleton_of(reader: TreeReader, tree: Any, depth: int = 0) -> Any:
     """The whole tree, with a `Hole` for each leaf."""
-    return _copy_tree(reader, 0, tree)
-
-
-def _copy_tree(reader: TreeReader, depth: int, tree: Any) -> Any:
     cls = reader.node_type(tree)
     if cls is None:
         return Hole(tree)
     if depth > MAX_DEPTH:
         raise NotStatic
-    copy = copy_node(reader, tree, cls, functools.partial(_copy_tree, reader, depth + 1))
+    copy = copy_node(reader, tree, cls, functools.partial(skeleton_of, reader, functools.Placeholder, depth + 1))
     if copy is not None:
         reader.remember(copy, tree)
     return copy

@@ -20,9 +20,7 @@ Arguments = tuple[Any, ...]
 _ITEM_LIMIT = 200  # how far an iterator is followed, since it may never end
 _ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{6,}\b")
 
-_abbreviate = reprlib.Repr()
-_abbreviate.maxstring = _abbreviate.maxother = 300
-_abbreviate.maxtuple = _abbreviate.maxlist = _abbreviate.maxdict = 20
+_abbreviate = reprlib.Repr(maxstring=300, maxother=300, maxtuple=20, maxlist=20, maxdict=20)
 
 
 class Keywords(dict[str, Any]):
@@ -66,15 +64,12 @@ def split_keywords(example: Arguments) -> tuple[Arguments, dict[str, Any]]:
     return example, {}
 
 
-class _CountingIterator:
+class _CountingIterator(Iterator[Any]):
     """One side's view of an iterator that cannot be copied. Its state is how far it has got."""
 
     def __init__(self, items: Iterator[Any]) -> None:
         self._items = items
         self._requests = 0
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
 
     def __next__(self) -> Any:
         self._requests += 1
@@ -214,14 +209,10 @@ class _Snapshot:
             else:
                 if not isinstance(value, tuple | frozenset | range):
                     self._seen[id(value)] = len(self._seen), value
-                label, parts = _drained(value) if drain and _is_iterator(value) else _parts(value)
+                label, parts = _drained(value) if drain and hasattr(kind, "__next__") else _parts(value)
                 tokens.append((label, len(parts)))
                 pending.extend(reversed(parts))
         return tokens
-
-
-def _is_iterator(value: object) -> bool:
-    return hasattr(type(value), "__next__")
 
 
 def _drained(iterator: Any) -> tuple[object, list[Any]]:

@@ -6,7 +6,6 @@ private classes are imported only after `support` has found that those classes f
 
 import contextlib
 import threading
-from typing import Self
 
 from polyfills.dynamo.support import UnsupportedTorchError, require_supported_torch
 
@@ -17,7 +16,7 @@ _installations: set[Installation] = set()
 _bridge = contextlib.ExitStack()
 
 
-class Installation:
+class Installation(contextlib.AbstractContextManager["Installation"]):
     """One claim on the bridge, which stays in place until every claim is removed."""
 
     def remove(self) -> None:
@@ -26,9 +25,6 @@ class Installation:
             _installations.discard(self)
             if not _installations:
                 _bridge.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.remove()

@@ -55,11 +55,8 @@ def _tree_map_with_path(
     pairs, spec = natively(engine.tree_flatten_with_path, skeleton_of(reader, tree))
     others = [natively(spec.flatten_up_to, skeleton_of(reader, rest)) for rest in rests]
     natively(spec.unflatten, pairs)  # so that nothing can fail once `func` has run
-    entries: dict[int, Hole] = {}
-    for path, _ in pairs:
-        for entry in path:
-            if id(entry) not in entries:
-                entries[id(entry)] = Hole(Variable.build(tx, entry))
+    distinct = {id(entry): entry for path, _ in pairs for entry in path}
+    entries = {address: Hole(Variable.build(tx, entry)) for address, entry in distinct.items()}
     results = []
     with torch._dynamo.config.patch(nested_graph_breaks=False):  # this loop cannot be resumed
         for (path, leaf), *subtrees in zip(pairs, *others, strict=True):

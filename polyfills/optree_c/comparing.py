@@ -24,7 +24,6 @@ from polyfills.optree_c.layout import (
     complete_state_of,
     keys_of,
     objects_of,
-    without,
 )
 from polyfills.optree_c.node_types import registration_of
 from polyfills.registry import substitute_in_graph, untraceable
@@ -81,7 +80,7 @@ def spec_hash(self: PyTreeSpec, /) -> int:
     changed = False
     for position, node in enumerate(nodes):
         if node[KIND] == CUSTOM and node[METADATA] is not None:
-            stripped[position] = without(node, METADATA)
+            stripped[position] = (*node[:METADATA], None, *node[METADATA + 1 :])
             changed = True
     if not changed:
         untraceable("the hash of a PyTreeSpec depends on the C++ library that optree is built with")

@@ -152,10 +152,6 @@ def one_level_of(node: Node) -> tuple[Node, ...]:
     return (*leaves, root)
 
 
-def without(node: Node, field: int) -> Node:
-    return (*node[:field], None, *node[field + 1 :])
-
-
 def recounted(nodes: Iterable[Node]) -> tuple[Node, ...]:
     """Correct the leaf and node counts of a post-order sequence whose subtrees have changed."""
     result: list[Node] = []
