@@ -109,7 +109,7 @@ def _log(
     values = [*map(space.force, (text, *space.contents(space.force(args))))]
     if not all(type(each) in (TensorValue, Reading, Deferred) or space.type_of(each) in kinds.ATOMS for each in values):
         return space.call(_log_as_text, (function, logger, level, text, args), more)
-    first, *rest = [_Later.of(space, each) if type(each) is TensorValue else each for each in values]
+    first, *rest = [space.new(_Later, (it, space.graph.operations)) if type(it) is TensorValue else it for it in values]
     receivers = space.gate.probe(listeners.of_logger, _real_logger(space, logger))
     _defer(space, receivers, function, (logger, level, first, tuple(rest)), space.new(dict, more))
     return None
@@ -124,10 +124,6 @@ def _log_as_text(log: Callable[..., None], logger: object, level: int, text: obj
 
 class _Later:
     """A tensor that is handed over after the graph has run. Its `data` is that, and the count of earlier operations."""
-
-    @staticmethod
-    def of(space: Space, tensor: TensorValue) -> Obj:
-        return space.new(_Later, (tensor, space.graph.operations))
 
 
 def _same(value: object) -> object:

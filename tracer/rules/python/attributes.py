@@ -1,5 +1,6 @@
 """Looking attributes up."""
 
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -223,11 +224,7 @@ def _or_default(default: Any, function: Any, args: tuple[Any, ...]) -> Any:
 @rule(hasattr)
 def _hasattr(space: Space, owner: Value, name: Value) -> Outcome:
     found = get_attribute(space, owner, name, ABSENT)
-    return space.then(found, _is_bound) if isinstance(found, Frame) else found is not ABSENT
-
-
-def _is_bound(found: object) -> bool:
-    return found is not ABSENT
+    return space.then(found, operator.is_not, ABSENT) if isinstance(found, Frame) else found is not ABSENT
 
 
 @rule(steps.special_method)

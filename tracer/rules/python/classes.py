@@ -17,7 +17,7 @@ from tracer.heap.values import MISSING, Bound, Identity, Obj, Reading, Sym, Tens
 from tracer.lowering import steps
 from tracer.lowering.routine import Marker
 from tracer.machine.frame import Frame
-from tracer.rules.defining import function_rule, method, rule
+from tracer.rules.defining import function_rule, method, rule, traced
 from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import RuleState, Space
 
@@ -237,10 +237,7 @@ def _dir(space: Space, value: Value) -> Outcome:
 
 
 @rule(object.__dir__, type.__dir__, types.ModuleType.__dir__)
-def _default_dir(space: Space, value: Value) -> Outcome:
-    return space.call(_attribute_names, (value,))
-
-
+@traced
 def _attribute_names(value: Any) -> list[str]:
     if isinstance(value, types.ModuleType) and type(vars(value)) is dict:
         return list(vars(value)["__dir__"]() if "__dir__" in vars(value) else vars(value))

@@ -5,6 +5,7 @@ the capture, so only classes that nothing else hears of are made: no hooks, and 
 """
 
 import builtins
+import functools
 import types
 from typing import Any
 
@@ -124,16 +125,14 @@ def _make_property(cls: Any, *parts: Any) -> Any:
     return made
 
 
-def _replacer(name: str, part: str) -> None:
-    @method(property, name)
-    def replace(space: Space, original: Obj, function: Value) -> Outcome:
-        parts = {each: space.member(original, each) for each in _PROPERTY_PARTS}
-        if original.source is not None or original.cls is not property:  # where its doc came from is hidden
-            return DECLINED
-        return space.call(property, (), parts | {part: function, "doc": original.data})
+def _replace_part(part: str, space: Space, original: Obj, function: Value) -> Outcome:
+    parts = {each: space.member(original, each) for each in _PROPERTY_PARTS}
+    if original.source is not None or original.cls is not property:  # where its doc came from is hidden
+        return DECLINED
+    return space.call(property, (), parts | {part: function, "doc": original.data})
 
 
 for _name, _part in zip(("getter", "setter", "deleter"), _PROPERTY_PARTS, strict=True):
-    _replacer(_name, _part)
+    method(property, _name)(functools.partial(_replace_part, _part))
 
 RECIPES[property] = lambda _, it: (_make_property, it.cls, *map((it.members or {}).get, _PROPERTY_PARTS), it.data)

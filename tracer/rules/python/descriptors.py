@@ -16,6 +16,8 @@ from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
+_BIND_AS_FUNCTIONS = ("_lru_cache_wrapper", "cython_function_or_method")
+
 
 class Pending(NamedTuple):
     """A call that will give the attribute, or raise AttributeError."""
@@ -79,10 +81,7 @@ def bind_c_descriptor(space: Space, kind: type, attribute: Value, owner: Value, 
         return Pending(getter, (owner,))
     if kind is kinds.InstanceMethod:
         return Bound(space.member(space.as_object(attribute), "__func__"), owner)
-    if kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS) or kind.__name__ in (
-        "_lru_cache_wrapper",
-        "cython_function_or_method",
-    ):
+    if kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS) or kind.__name__ in _BIND_AS_FUNCTIONS:
         return Bound(attribute, owner)
     raise Unsupported(f"a descriptor of the C type {kind.__qualname__} is read")
 

@@ -131,8 +131,8 @@ def _current_exception(space: Space) -> Value:
     return space.outer_exception() if handled is None else handled
 
 
-rule(sys.exc_info)(traced(lambda: _exception_info(sys.exception())))
-
-
-def _exception_info(error: BaseException | None) -> tuple[Any, Any, Any]:
+@rule(sys.exc_info)
+@traced
+def _exception_info() -> tuple[Any, Any, Any]:
+    error = sys.exception()
     return (None, None, None) if error is None else (type(error), error, error.__traceback__)

@@ -2,6 +2,7 @@
 
 import collections
 import copyreg
+import functools
 import inspect
 import types
 from typing import Any
@@ -92,38 +93,32 @@ def _init_object(space: Space, made: Value, /, *args: Value, **kwargs: Value) ->
         raise space.error(TypeError, f"{name}.__init__() takes exactly one argument (the instance to initialize)")
 
 
-def _new_empty(base: type) -> Any:
-    def new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
-        made = allocate(space, cls, base)
-        holder = kinds.container_base(made.cls)
-        made.data = holder and holder()
-        if issubclass(made.cls, collections.defaultdict):
-            made.members = {"default_factory": None}
-        return made
-
-    return new
+def _new_empty(base: type, space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Value:
+    made = allocate(space, cls, base)
+    holder = kinds.container_base(made.cls)
+    made.data = holder and holder()
+    if issubclass(made.cls, collections.defaultdict):
+        made.members = {"default_factory": None}
+    return made
 
 
 for _base in _EMPTY_AT_FIRST:
-    rule(_base.__new__)(_new_empty(_base))
+    rule(_base.__new__)(functools.partial(_new_empty, _base))
 
 
-def _new_scalar(base: type) -> Any:
-    def new(space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Outcome:
-        if space.force(cls) is bool or (kwargs and space.force(cls) is not base):
-            return DECLINED
-        value = space.call(base, args, kwargs)
-        if space.force(cls) is base:
-            return value
-        if isinstance(value, Frame):
-            return space.then(value, base.__new__, cls)
-        return allocate(space, cls, base, space.concrete(value))
-
-    return new
+def _new_scalar(base: type, space: Space, cls: Value, /, *args: Value, **kwargs: Value) -> Outcome:
+    if space.force(cls) is bool or (kwargs and space.force(cls) is not base):
+        return DECLINED
+    value = space.call(base, args, kwargs)
+    if space.force(cls) is base:
+        return value
+    if isinstance(value, Frame):
+        return space.then(value, base.__new__, cls)
+    return allocate(space, cls, base, space.concrete(value))
 
 
 for _scalar in (int, float, str):
-    rule(_scalar.__new__)(_new_scalar(_scalar))
+    rule(_scalar.__new__)(functools.partial(_new_scalar, _scalar))
 
 
 @rule(super)
@@ -145,6 +140,8 @@ RECIPES[super] = lambda _, made: (super, made.members["__thisclass__"], made.mem
 # What `copy` asks of `object`
 
 
+@rule(object.__getstate__)
+@traced
 def _get_state(instance: object) -> Any:
     attributes = getattr(instance, "__dict__", None)
     state = dict(attributes) if attributes else None
@@ -172,9 +169,6 @@ def _reduce(instance: Any, protocol: int) -> Any:
     items = iter(instance) if isinstance(instance, list) else None
     pairs = iter(instance.items()) if isinstance(instance, dict) else None
     return vars(copyreg)["__newobj__"], (cls, *args), instance.__getstate__(), items, pairs
-
-
-rule(object.__getstate__)(traced(_get_state))
 
 
 @rule(object.__reduce_ex__)

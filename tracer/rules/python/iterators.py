@@ -137,22 +137,20 @@ def _next(space: Space, iterator: Value, default: Value = MISSING) -> Outcome:
     iterator = space.force(iterator)
     if is_plain(space, iterator):
         item: Outcome = take(space, iterator)
+    elif type(iterator) is not Obj:
+        return _next_by_method(space, iterator, default)
+    elif iterator.cls is types.GeneratorType and iterator.source is None:
+        return generators.resume(space, iterator, None, Resumer.SEND if default is MISSING else default)
+    elif iterator.cls in _READABLE:
+        item = take_from_outside(space, iterator)
+    elif iterator.cls in _ADAPTERS and (iterator.source is None or iterator.cls is not enumerate):
+        item = next_adapted(space, iterator)
+        if isinstance(item, Frame):
+            if default is MISSING:
+                return space.then(item, _or_stop)
+            return item if default is DONE else space.then(item, _or_default, default)
     else:
-        cls = space.type_of(iterator)
-        if type(iterator) is not Obj:
-            return _next_by_method(space, iterator, default)
-        if cls is types.GeneratorType and iterator.source is None:
-            return generators.resume(space, iterator, None, Resumer.SEND if default is MISSING else default)
-        if cls in _READABLE:
-            item = take_from_outside(space, iterator)
-        elif cls in _ADAPTERS and (iterator.source is None or cls is not enumerate):
-            item = next_adapted(space, iterator)
-            if isinstance(item, Frame):
-                if default is MISSING:
-                    return space.then(item, _or_stop)
-                return item if default is DONE else space.then(item, _or_default, default)
-        else:
-            return _next_by_method(space, iterator, default)
+        return _next_by_method(space, iterator, default)
     if item is not DONE:
         return item
     if default is MISSING:

@@ -1,7 +1,7 @@
 """Dicts, their views and their read-only proxies."""
 
-import collections
 import operator
+from collections import OrderedDict
 from types import MappingProxyType
 from typing import Any
 
@@ -16,7 +16,6 @@ from tracer.space import rulebook
 from tracer.space.rulebook import DECLINED, RECIPES, Outcome, Rule
 from tracer.space.space import Space
 
-OrderedDict = collections.OrderedDict
 _DICTS = (dict, OrderedDict)
 
 

@@ -8,8 +8,7 @@ from tracer.errors import Unsupported
 from tracer.heap.values import Obj, Value
 from tracer.rules.defining import method, rule
 from tracer.rules.python.instances import allocate
-from tracer.space import rulebook
-from tracer.space.rulebook import RECIPES, Outcome
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 _GETTER_TYPES = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
@@ -69,19 +68,16 @@ def _make_partial(cls: Any, function: Any, args: tuple[Any, ...], keywords: dict
 RECIPES[functools.partial] = lambda _, made: (_make_partial, made.cls, *made.members.values())
 
 
-def _new_getter(cls: Any) -> Any:
-    def new(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
-        if kwargs:
-            return space.call(_method_caller, args, kwargs) if cls is operator.methodcaller else rulebook.DECLINED
-        if cls is not operator.itemgetter or not args:
-            space.native(cls, *map(space.concrete, args[: 1 if cls is operator.methodcaller else None]))
-        return space.new(cls, args)
-
-    return new
+def _new_getter(cls: Any, space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
+    if kwargs:
+        return space.call(_MethodCaller, args, kwargs) if cls is operator.methodcaller else DECLINED
+    if cls is not operator.itemgetter or not args:
+        space.native(cls, *map(space.concrete, args[: 1 if cls is operator.methodcaller else None]))
+    return space.new(cls, args)
 
 
 class _MethodCaller:
-    def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         self._call = name, args, kwargs
 
     def __call__(self, target: Any) -> Any:
@@ -89,12 +85,8 @@ class _MethodCaller:
         return getattr(target, name)(*args, **kwargs)
 
 
-def _method_caller(name: str, /, *args: Any, **kwargs: Any) -> _MethodCaller:
-    return _MethodCaller(name, args, kwargs)
-
-
 for _cls in _GETTER_TYPES:
-    rule(_cls)(_new_getter(_cls))
+    rule(_cls)(functools.partial(_new_getter, _cls))
     RECIPES[_cls] = lambda _, made: (made.cls, *made.data)
 
 

@@ -116,7 +116,7 @@ def _pure(real: Any) -> Rule | None:
         cls = real.__objclass__
         is_pure = cls in _CLASSES or kinds.is_foreign_scalar(cls) or cls.__name__ == "generic"
         if real.__name__ == "__class_getitem__" or (cls in _ANNOTATIONS and real.__name__ in _COMBINING):
-            return functools.partial(_evaluate_annotation, real)
+            return lambda space, /, *args: _evaluate_annotation(space, real, *args)
         if is_pure and real.__name__ not in _IMPURE_METHODS:
             return _fold_method(real)
     if type(real).__module__ == "numpy" and (
@@ -125,7 +125,7 @@ def _pure(real: Any) -> Rule | None:
     ):
         return _fold_function(real)
     if real is types.GenericAlias:
-        return functools.partial(_evaluate_annotation, real)
+        return lambda space, /, *args: _evaluate_annotation(space, real, *args)
     if isinstance(real, type) and kinds.is_foreign_scalar(real):
         return _fold_function(real)
     return None
@@ -148,15 +148,11 @@ def _fold_json(space: Space, function: Value, /, *args: Value, **kwargs: Value) 
     return space.fold(convert, args, kwargs, Folder(space, takes_classes=bool(hooks)))
 
 
-def _evaluate_annotation(function: Value, space: Space, /, *args: Value) -> Value:
-    return space.pinned(space.native(space.real_object(function), *space.real_object(args)))
-
-
 @function_rule("typing", "_tp_cache.<locals>.decorator.<locals>.inner", "get_origin", "get_args")
 @function_rule("typing", "_GenericAlias.__or__", "_GenericAlias.__ror__")
 @function_rule("collections.abc", "_CallableGenericAlias.__new__")
-def _evaluate_in_typing(space: Space, function: Value, /, *args: Value) -> Value:
-    return _evaluate_annotation(function, space, *args)
+def _evaluate_annotation(space: Space, function: Value, /, *args: Value) -> Value:
+    return space.pinned(space.native(space.real_object(function), *space.real_object(args)))
 
 
 @function_rule("collections", "namedtuple")

@@ -1,9 +1,9 @@
 """Lists, tuples and deques: the methods that move items without looking at them."""
 
-import collections
 import math
 import operator
 import types
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,8 +21,6 @@ from tracer.rules.python.iterators import drain
 from tracer.settings import config
 from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
-
-deque = collections.deque
 
 
 def as_index(space: Space, value: Value) -> Any:
@@ -203,13 +201,9 @@ def _mover(cls: type, name: str, indices: int) -> None:
         if name == "__setitem__" and type(positions[0]) is slice:
             items = drain(space, rest[0])
             if items is None:
-                return space.call(_assign_slice, (sequence, *args))
+                return space.then(space.call(list, rest), list.__setitem__, sequence, args[0])
             rest = (tuple(items),)
         return space.native(space.mutate, sequence, name, *positions, *rest)
-
-
-def _assign_slice(sequence: list[Any], where: slice, iterable: Iterable[Any]) -> None:
-    list.__setitem__(sequence, where, list(iterable))
 
 
 for _cls in (list, deque):

@@ -8,13 +8,13 @@ from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import Obj, Value
 from tracer.machine.frame import Frame
-from tracer.rules.defining import method, rule
+from tracer.rules.defining import method, rule, traced
 from tracer.rules.python.cursors import cursor
 from tracer.rules.python.instances import allocate
 from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
 from tracer.space.folding import set_to_read
-from tracer.space.rulebook import DECLINED, RECIPES, Outcome, Rule
+from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 _SETS = (set, frozenset)
@@ -69,13 +69,18 @@ def _add(space: Space, members: Obj, key: Value) -> None:
         space.mutate(members, "add", key)
 
 
-def _taking_sets(name: str, handler: Rule) -> None:
-    """A set that has no hash stands for the frozenset that equals it."""
+def _removal_rule(name: str) -> None:
+    @keyed
+    def take_key(space: Space, members: Obj, key: Value) -> None:
+        if name == "remove" and key not in space.contents(members):
+            raise space.error(KeyError, key)
+        space.mutate(members, name, key)
 
     @method(set, name)
     def take(space: Space, members: Obj, item: Value) -> Outcome:
+        """A set that has no hash stands for the frozenset that equals it."""
         if not _is_unhashable_set(space, item):
-            return handler(space, members, item)
+            return take_key(space, members, item)
         return space.call(_take_frozen, (members, item, name == "remove"))
 
 
@@ -85,18 +90,8 @@ def _take_frozen(members: set[Any], item: Any, must_be_there: bool) -> None:
     set.discard(members, frozenset(item))
 
 
-@functools.partial(_taking_sets, "discard")
-@keyed
-def _discard(space: Space, members: Obj, key: Value) -> None:
-    space.mutate(members, "discard", key)
-
-
-@functools.partial(_taking_sets, "remove")
-@keyed
-def _remove(space: Space, members: Obj, key: Value) -> None:
-    if key not in space.contents(members):
-        raise space.error(KeyError, key)
-    space.mutate(members, "remove", key)
+_removal_rule("discard")
+_removal_rule("remove")
 
 
 @method(set, "pop")
@@ -155,35 +150,29 @@ def _new_frozenset(space: Space, cls: Value, iterable: Value = ()) -> Outcome:
 
 
 @method(set, "__init__")
-def _init(space: Space, members: Obj, iterable: Value = ()) -> Outcome:
-    return space.call(_refill, (members, iterable))
-
-
-def _refill(members: set[Any], iterable: Iterable[Any]) -> None:
+@traced
+def _init(members: set[Any], iterable: Iterable[Any] = ()) -> None:
     set.clear(members)
     set.update(members, iterable)
 
 
-def _algebra_in_place(name: str) -> None:
+def _combine_in_place(name: str, space: Space, members: Obj, *others: Value) -> Value:
     """Let C combine two sets whose members it can compare, so that the order is its own."""
-
-    @method(set, name)
-    def combine(space: Space, members: Obj, *others: Value) -> Value:
-        kind = space.type_of(others[0]) if len(others) == 1 else object
-        if not issubclass(kind, _SETS) and not (kind is dict and name == "update"):
-            return DECLINED
-        other = set_to_read(space, space.force(others[0]))
-        if any(key in space.keys.compared_in_python for key in (*other, *space.contents(members))):
-            return DECLINED
-        operand = space.new(dict, dict.fromkeys(other)) if kind is dict else space.new(frozenset, frozenset(other))
-        space.mutate(members, name, other, recorded=(operand,))
-        return members if name.startswith("__") else None
+    kind = space.type_of(others[0]) if len(others) == 1 else object
+    if not issubclass(kind, _SETS) and not (kind is dict and name == "update"):
+        return DECLINED
+    other = set_to_read(space, space.force(others[0]))
+    if any(key in space.keys.compared_in_python for key in (*other, *space.contents(members))):
+        return DECLINED
+    operand = space.new(dict, dict.fromkeys(other)) if kind is dict else space.new(frozenset, frozenset(other))
+    space.mutate(members, name, other, recorded=(operand,))
+    return members if name.startswith("__") else None
 
 
 for _name in (
     "update difference_update intersection_update symmetric_difference_update __ior__ __iand__ __isub__ __ixor__"
 ).split():
-    _algebra_in_place(_name)
+    method(set, _name)(functools.partial(_combine_in_place, _name))
 
 
 def _make_set(cls: Any, members: Iterable[Any]) -> Any:

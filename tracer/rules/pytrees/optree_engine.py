@@ -9,7 +9,7 @@ from optree import _C, PyTreeSpec
 from optree.registry import _NODETYPE_REGISTRY
 
 from polyfills.optree_c import layout
-from polyfills.skeletons import BUILT_IN_NODES, Hole
+from polyfills.skeletons import BUILT_IN_NODES, Hole, skeleton_of
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.rules.ambient.probes import probe
 from tracer.rules.defining import function_rule, rule
@@ -61,7 +61,7 @@ def _fold_flatten(
         for inherit in (True, False):
             space.force(_is_insertion_ordered(space, options[2], inherit))
         folder = _folder(space, *options[1:])
-        return folder.from_real(space.native(original, folder.skeleton(tree), *options))
+        return folder.from_real(space.native(original, skeleton_of(folder, tree), *options))
 
     return fold_on_structure(space, original, run)
 
@@ -103,7 +103,7 @@ def _fold_flatten_up_to(space: Space, spec: Value, tree: Value) -> Outcome:
     def run() -> Value:
         real, _ = _built_in_spec(space, spec)
         folder = _folder(space, real.none_is_leaf, real.namespace, opens_custom=False)
-        return folder.from_real(space.native(real.flatten_up_to, folder.skeleton(tree)))
+        return folder.from_real(space.native(real.flatten_up_to, skeleton_of(folder, tree)))
 
     return fold_on_structure(space, _flatten_up_to, run)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.utils._pytree as engine
 
-from polyfills.skeletons import BUILT_IN_NODES, Hole
+from polyfills.skeletons import BUILT_IN_NODES, Hole, skeleton_of
 from tracer.heap.values import MISSING, Value
 from tracer.rules.defining import function_rule
 from tracer.rules.pytrees.skeletons import TreeFolder, fold_on_structure
@@ -81,7 +81,7 @@ def _fold_flatten(space: Space, function: Value, tree: Value, is_leaf: Value = N
 
     def run() -> Value:
         folder = _EngineFolder(space)
-        return folder.from_real(space.native(original, folder.skeleton(tree)))
+        return folder.from_real(space.native(original, skeleton_of(folder, tree)))
 
     return fold_on_structure(space, original, run)
 
@@ -92,7 +92,7 @@ def _fold_flatten_up_to(space: Space, function: Value, spec: Value, tree: Value)
 
     def run() -> Value:
         folder = _EngineFolder(space, opens_custom=False)
-        return folder.from_real(space.native(original, folder.spec(spec), folder.skeleton(tree)))
+        return folder.from_real(space.native(original, folder.spec(spec), skeleton_of(folder, tree)))
 
     return fold_on_structure(space, original, run)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from polyfills import skeletons
+from polyfills.skeletons import Hole
 from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import Value
@@ -48,12 +48,9 @@ class TreeFolder(Folder):
             return self.children(node).maxlen
         return self.to_real(self.space.member(self.space.as_object(node), name))
 
-    def skeleton(self, tree: Value) -> Any:
-        return skeletons.skeleton_of(self, tree)
-
     def from_real(self, real: Any) -> Value:
         kind = type(real)
-        if kind is skeletons.Hole:
+        if kind is Hole:
             held: Value = real.value
             return held
         if kind is not tuple and issubclass(kind, tuple) and not self.has_seen(real):

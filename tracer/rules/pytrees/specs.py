@@ -35,12 +35,8 @@ def _data(heap: Heap, spec: Obj) -> Any:
             gate.probe(SameSpec(example), source)
             spec.data = example
         else:
-            spec.data = heap.force(gate.load(source, _state_of))
+            spec.data = heap.force(gate.load(source, layout.state_of))
     return spec.data
-
-
-def _state_of(spec: PyTreeSpec) -> object:
-    return spec.__getstate__()
 
 
 def real_spec(folder: Folder, spec: Obj) -> PyTreeSpec:
