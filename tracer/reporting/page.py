@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
-from tracer.errors import Location, Unsupported
+from tracer.errors import Location
 from tracer.reporting import wording
 from tracer.reporting.causes import Cause, only_follows
 from tracer.reporting.findings import Findings
@@ -110,8 +110,8 @@ def _segment(number: int, segment: SegmentRecord) -> Iterator[_Markup]:
     else:
         graph = _tag("pre", graph_code(segment.graph_module))
     yield _tag("div.panes", _tag("div", *source), _tag("div", _tag("h4", "graph"), graph))
-    if segment.graph_break is not None:
-        yield _break(segment.graph_break)
+    if (stop := segment.graph_break) is not None:
+        yield _tag("div.break", _tag("b", f"Break: {stop.reason}"), _stack(stop.stack))
     for label, calls in (("Folded: ", segment.folded), ("Inlined: ", segment.inlined)):
         if calls:
             yield _tag("p", _tag("b", label), _tag("code", names(calls)))
@@ -127,10 +127,6 @@ def _excerpt(excerpt: Excerpt) -> _Markup:
         cells = _tag("th", str(line.number)), _tag("td", line.text, *notes)
         rows.append(_tag(f"tr.{line.mark}{gap}", *cells))
     return _tag("div", _tag("h4", excerpt.filename), _tag("table", *rows))
-
-
-def _break(stop: Unsupported) -> _Markup:
-    return _tag("div.break", _tag("b", f"Break: {stop.reason}"), _stack(stop.stack))
 
 
 def _stack(stack: Sequence[Location]) -> _Markup:
