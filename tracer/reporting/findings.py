@@ -56,7 +56,7 @@ class Findings:
 
     @property
     def guards(self) -> list[str]:
-        return [guard for each in self.segments for guard in each.guards]
+        return [*each.guards for each in self.segments]
 
     @property
     def graph_count(self) -> int:

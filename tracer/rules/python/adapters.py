@@ -20,12 +20,11 @@ from tracer.space.space import Space
 def _make_adapter(space: Space, cls: type, before: tuple[Value, ...], iterables: Any, after: Any = ()) -> Outcome:
     forced = [space.force(each) for each in iterables]
     makers = [space.classes.lookup(space.type_of(each), "__iter__") for each in forced]
-    if any(type(maker) is not types.WrapperDescriptorType for maker in makers):
-        return space.call(_iterate_then_make, (cls, before, tuple(forced), after))
-    iterators = [space.call(iter, (each,)) for each in forced]
-    if any(isinstance(each, Frame) for each in iterators):
-        return space.call(_iterate_then_make, (cls, before, tuple(forced), after))
-    return space.new(cls, (*before, *iterators, *after))
+    if all(type(maker) is types.WrapperDescriptorType for maker in makers):
+        iterators = [space.call(iter, (each,)) for each in forced]
+        if not any(isinstance(each, Frame) for each in iterators):
+            return space.new(cls, (*before, *iterators, *after))
+    return space.call(_iterate_then_make, (cls, before, tuple(forced), after))
 
 
 @indivisible

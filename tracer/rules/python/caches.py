@@ -30,7 +30,7 @@ def _cache_of(wrapper: Any) -> tuple[dict[Any, Any], object]:
 def _key(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     key = args
     if kwargs:
-        key += (_cache_of(wrapper)[1], *(part for pair in kwargs.items() for part in pair))
+        key += (_cache_of(wrapper)[1], *(*pair for pair in kwargs.items()))
     if wrapper.cache_parameters()["typed"]:
         return (*key, *map(type, args), *map(type, kwargs.values()))
     return key[0] if len(key) == 1 and type(key[0]) in (int, str) else key

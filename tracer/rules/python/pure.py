@@ -110,7 +110,7 @@ def _may_take(space: Space, cls: type, operand: Value) -> bool:
 
 @family
 def _pure(real: Any) -> Rule | None:
-    if id(real) in _FUNCTIONS:
+    if id(real) in _FUNCTIONS or (isinstance(real, type) and kinds.is_foreign_scalar(real)):
         return _fold_function(real)
     if type(real) in (*kinds.METHOD_DESCRIPTORS, types.ClassMethodDescriptorType):
         cls = real.__objclass__
@@ -126,8 +126,6 @@ def _pure(real: Any) -> Rule | None:
         return _fold_function(real)
     if real is types.GenericAlias:
         return lambda space, /, *args: _evaluate_annotation(space, real, *args)
-    if isinstance(real, type) and kinds.is_foreign_scalar(real):
-        return _fold_function(real)
     return None
 
 

@@ -112,9 +112,9 @@ def concatenated(space: Space, parts: Sequence[Value]) -> Value:
 @method(str, "join")
 def _join(space: Space, separator: Value, parts: Value) -> Outcome:
     if space.type_of(parts) not in (list, tuple):
-        is_iterable = space.classes.lookup(space.type_of(parts), "__iter__") is not MISSING
-        listed = space.then(space.call(iter, (parts,)), list) if is_iterable else DECLINED
-        return space.then(listed, str.join, separator) if is_iterable else DECLINED
+        if space.classes.lookup(space.type_of(parts), "__iter__") is MISSING:
+            return DECLINED
+        return space.then(space.then(space.call(iter, (parts,)), list), str.join, separator)
     items = space.contents(space.force(parts))
     return concatenated(space, [each for item in items for each in (separator, item)][1:])
 
