@@ -16,7 +16,7 @@ from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
-_VALID_VERSION_FLAG = 1 << 19  # comes and goes with the interpreter's caches
+_BIND_AS_FUNCTIONS = ("_lru_cache_wrapper", "cython_function_or_method")
 
 
 class Pending(NamedTuple):
@@ -81,10 +81,7 @@ def bind_c_descriptor(space: Space, kind: type, attribute: Value, owner: Value, 
         return Pending(getter, (owner,))
     if kind is kinds.InstanceMethod:
         return Bound(space.member(space.as_object(attribute), "__func__"), owner)
-    if kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS) or kind.__name__ in (
-        "_lru_cache_wrapper",
-        "cython_function_or_method",
-    ):
+    if kind in (types.FunctionType, *kinds.METHOD_DESCRIPTORS) or kind.__name__ in _BIND_AS_FUNCTIONS:
         return Bound(attribute, owner)
     raise Unsupported(f"a descriptor of the C type {kind.__qualname__} is read")
 
@@ -145,4 +142,4 @@ def _read_constant_field(space: Space, descriptor: Any, real: Any) -> Value:
 
 
 rulebook.GETTERS[id(vars(type)["__mro__"])] = lambda space, cls: space.classes.mro(cls)
-rulebook.GETTERS[id(vars(type)["__flags__"])] = lambda _, cls: cls.__flags__ & ~_VALID_VERSION_FLAG
+rulebook.GETTERS[id(vars(type)["__flags__"])] = lambda _, cls: cls.__flags__
