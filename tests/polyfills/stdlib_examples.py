@@ -170,7 +170,7 @@ for base, views in [(type({}.keys()), VIEWS[:3]), (type({}.items()), VIEWS[3:])]
 add(type({}.items()), "__xor__", [(Built(dict.items, {1: [], 2: 3}), Built(dict.items, {1: []}))])
 add(type({}.values()), "__repr__", each(Built(dict.values, {1: Spy(2)})))
 
-SET_OPERANDS = [set(), {1.0, 2.0}, frozenset({2.0, 3.0, 1.0, 9.0}), OddSet({3.0}), {2.0: 0}, 1]
+SET_OPERANDS = [set(), {1.0, 2.0}, frozenset([2.0, 3.0, 1.0, 9.0]), OddSet({3.0}), {2.0: 0}, 1]
 SET_OPERANDS += [Stream(2.0, 1.0, 2, 3.0, 8), Stream(1.0, KeyError)]
 for base, odd in [(set, OddSet), (frozenset, OddFrozenSet)]:
     targets = [base(), base({1, 2, 3}), odd({1, 2})]

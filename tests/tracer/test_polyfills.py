@@ -17,9 +17,6 @@ from tests.tracer.support import Graphs, whole
 ITEMS_OF_AN_ITERATOR = 8
 
 SET_ORDER = "a set whose order depends on its history"
-# This operand is a literal, whose order changes when it is loaded from cached bytecode. Only one order is refused.
-(SET_LITERAL,) = [each for each in stdlib_examples.SET_OPERANDS if type(each) is frozenset]
-IS_LITERAL_SORTED = list(SET_LITERAL) == sorted(SET_LITERAL)
 
 # For each polyfill that has examples which are refused: words of the tracer's reason, and how many there are.
 KNOWN_REFUSALS = {
@@ -33,7 +30,7 @@ KNOWN_REFUSALS = {
     "OrderedDict.__reduce__": ("an iterator over a new set or a changed container", 2),
     "dict.__ror__": ("`dict.copy`", 2),  # of a subclass that has its own `__getitem__`
     "dict_keys.__contains__": ("cannot be hashed", 1),
-    **dict.fromkeys(("set.__xor__", "set.symmetric_difference"), (SET_ORDER, int(IS_LITERAL_SORTED))),
+    **dict.fromkeys(("set.__xor__", "set.symmetric_difference"), (SET_ORDER, 1)),
     **dict.fromkeys(("dict_items.__xor__", "dict_items.__rxor__"), (SET_ORDER, 2)),
 }
 

@@ -270,3 +270,15 @@ def test_a_class_that_a_factory_makes_belongs_to_the_caller_s_module():
 
     _, *classes = tracer.compile(make, backend="eager")(torch.ones(1))
     assert [cls.__module__ for cls in classes] == [__name__] * 2
+
+
+class Binding:
+    counted = functools.partial(lambda *args: len(args))
+    chained = classmethod(functools.partial(lambda *args: len(args), 0))
+
+
+def test_a_partial_in_a_class_binds_as_a_method_does():
+    def count(x, instance):
+        return x + 1, instance.counted(1), Binding.counted(1), instance.chained(1)
+
+    assert whole(count)(torch.ones(1), Binding())[1:] == count(0, Binding())[1:] == (2, 1, 3)

@@ -16,7 +16,7 @@ from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED
 from tracer.space.space import Space
 
-_BIND_AS_FUNCTIONS = ("_lru_cache_wrapper", "cython_function_or_method")
+_BIND_AS_FUNCTIONS = ("_lru_cache_wrapper", "cython_function_or_method", "partial")
 
 
 class Pending(NamedTuple):
@@ -61,13 +61,8 @@ def bind_c_descriptor(space: Space, kind: type, attribute: Value, owner: Value, 
     if kind is types.ClassMethodDescriptorType:
         return Bound(attribute, cls)
     if kind is classmethod:
-        function = space.member(space.as_object(attribute), "__func__")
-        if issubclass(wrapped := space.type_of(function), property) or isinstance(
-            space.classes.lookup(wrapped, "__get__"), Obj
-        ):
-            raise Unsupported("a classmethod wraps another descriptor")
-        return Bound(function, cls)
-    if owner is MISSING or kind is types.MethodType or kind.__name__ == "partial":
+        return Bound(space.member(space.as_object(attribute), "__func__"), cls)
+    if owner is MISSING or kind is types.MethodType:
         return attribute
     if kind in kinds.FIELD_DESCRIPTORS:
         check_owner(space, space.concrete(attribute).__objclass__, owner)
