@@ -126,6 +126,18 @@ def gradient_penalty(jit):
     return x.grad
 
 
+def retained_result_written_to_beside_an_unused_draw(jit):
+    def f(x):
+        hidden = x + 1
+        torch.dropout(hidden, 0.5, True)
+        return hidden.mean()
+
+    result = jit(f)(leaf())
+    result.retain_grad()
+    result.mul_(0.5).backward()
+    return result.grad
+
+
 def unused_random_draw(jit):
     def f(x):
         torch.rand([])
@@ -387,6 +399,7 @@ def region_without_autocast(jit):
         full_backward_hooks,
         gradient_penalty,
         unused_random_draw,
+        retained_result_written_to_beside_an_unused_draw,
         cond_given_one_tensor_twice,
         while_loop_with_gradients,
         users_error_met_by_the_backend,
@@ -410,3 +423,24 @@ def test_a_layer_that_updates_a_buffer_may_run_twice_on_inductor():
         return layer.weight_orig.grad, layer.state_dict()
 
     torch.testing.assert_close(run(tracer.compile), run(lambda function: function))
+
+
+def resized_with_a_live_view(x):
+    made = x * 2
+    head = made[:2]
+    made.resize_(2, 2).add_(1)
+    return made.shape, made.sin(), head.cos()
+
+
+def resized_input(x):
+    before = x.sin() + 1
+    return before, x.resize_as_(torch.empty(2)).exp() * 2
+
+
+@pytest.mark.parametrize("backend", ["eager", "inductor"])
+@pytest.mark.parametrize("function", [resized_with_a_live_view, resized_input])
+def test_a_tensor_that_is_resized_in_place(function, backend):
+    compiled = tracer.compile(function, backend=backend, fullgraph=True)
+    for _ in range(2):
+        given, plain = torch.arange(6.0), torch.arange(6.0)
+        torch.testing.assert_close((compiled(given), given), (function(plain), plain))

@@ -133,6 +133,8 @@ class _Cutter:
         metas = self._notes.metas
         piece.has_wrappers = any(node in metas and metas[node].wrapper for node in (*piece.inputs, *piece.outputs))
         self._find_gradients(piece, made, with_gradient)
+        # Torch fails on a write to a tensor that retains its gradient, unless that is the first output of its node.
+        piece.outputs.sort(key=lambda node: -units.maker[node].index * (node in piece.differentiable))
         self._find_writes(piece, position, made)
         self._find_changeable(piece, position)
         bases = [*map(units.base_of, piece.outputs)]

@@ -78,12 +78,24 @@ class TrialMode(internals.TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(map(is_wrapper, types)):  # which comes back with its inner tensors
+            return NotImplemented
         kwargs, observer = kwargs or {}, self._observer
         observer.note(func, args, kwargs)
         seen, device = observer.behaviour, kwargs.get("device")
         if seen.is_random or seen.is_foreign or observer.may_depend_on_data or (device and device.type != "cpu"):
             raise Inconclusive
         return func(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def on_trial(observer: Observer) -> Iterator[None]:
+    """Entering a mode in the usual way also sets flags for all threads."""
+    internals.push_dispatch_mode(TrialMode(observer))
+    try:
+        yield
+    finally:
+        internals.pop_dispatch_mode(None)
 
 
 def is_small(metas: Sequence[Meta], constants: Sequence[object], limit: int) -> bool:

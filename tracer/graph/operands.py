@@ -20,6 +20,7 @@ from tracer.heap.heap import Heap
 from tracer.heap.values import Bound, Obj, Opaque, Reading, Sym, TensorValue, Value
 
 _CONSTANTS = kinds.SCALARS | {type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
+_PLACEMENTS = "torch.distributed.tensor.placement_types"  # of which each layer has its own
 _DTYPES: dict[object, torch.dtype] = {int: torch.int64, float: torch.float64, bool: torch.bool}
 
 
@@ -90,7 +91,8 @@ class Operands:
         return self.convert(self._plain(value))
 
     def _constant(self, real: object) -> fx.Node:
-        self.key += (object, id(real))
+        is_value = type(real).__module__ == _PLACEMENTS and type(real).__name__ in ("Shard", "Replicate", "Partial")
+        self.key += (type(real), real) if is_value else (object, id(real))
         self.constants[node := self._graph.constant_node(real)] = real
         return node
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from tracer.graph import fakes
 from tracer.graph.behaviour import Behaviour, Observer
 from tracer.graph.fakes import ObservingMode, observing
 from tracer.graph.isolation import Isolated
+from tracer.graph.jagged import predict_by_trials
 from tracer.graph.metas import Meta, Metas, hint
 from tracer.graph.operation import Group, NewTensor, Operation, OperationFails, Prediction, Result, is_out_of_memory
 from tracer.graph.summary import summarize
@@ -47,21 +48,34 @@ class Predictor:
         return fakes.make_fake(self.mode, meta, is_leaf)
 
     def example(self, meta: Meta) -> torch.Tensor:
+        seen: list[torch.Tensor] = []
+
+        def look(given: list[torch.Tensor], _: object) -> torch.Tensor:
+            seen.extend(given)
+            return given[0]
+
         if meta.has_data_sizes:
-            return self._unknowns.example(meta)
+            self.predict(Operation("example", look, [meta], [], [], False, False, True, False))
+            return seen[0]
         if not meta.fakes:
             meta.fakes.append(self.fake(meta))
         return meta.fakes[0]
 
     def predict(self, operation: Operation) -> Prediction:
-        if any(each is bool for each in operation.numbers) and self._takes_a_flag(operation):
+        if any(each is bool for each in operation.numbers) and self._outcomes_differ(operation, (0, 1), bool):
             raise Unsupported(f"a flag of `{operation.name}` depends on the values in a tensor")
         if operation.has_data_sizes or Trait.MAKES_JAGGED in traits_of(operation.name):
-            return self._unknowns.predict(operation)
+            tried = predict_by_trials(operation, self._metas) if operation.has_wrappers else None
+            return tried or self._unknowns.predict(operation)
         if type in map(type, operation.numbers):
             with contextlib.suppress(Unsupported, OperationFails):
-                predicted = self.predict(with_sample(operation, 1))
-                if has_fixed_shapes(operation, predicted) and not self._takes_a_size(operation, predicted):
+                predicted, has_ints = (
+                    self.predict(with_sample(operation, 1)),
+                    any(it is int for it in operation.numbers),
+                )
+                if has_fixed_shapes(operation, predicted) and not (
+                    has_ints and self._outcomes_differ(operation, (1, 2))
+                ):
                     predicted.behaviour.can_fail = True  # a number can be out of a dtype's range
                     return predicted
             return self._unknowns.predict(operation)
@@ -70,16 +84,13 @@ class Predictor:
         first = self._keeping_sizes_symbolic if operation.is_symbolic else self._on_zeros
         return first(operation) or self._on_fakes(operation)
 
-    def _takes_a_flag(self, operation: Operation) -> bool:
+    def _outcomes_differ(self, operation: Operation, samples: tuple[int, int], *kinds: type) -> bool:
+        """Whether the numbers that the graph computes may be flags or sizes."""
         try:
-            off, on = (self.predict(with_sample(operation, flag, (bool,))) for flag in (0, 1))
+            first, second = (self.predict(with_sample(operation, sample, *kinds)) for sample in samples)
         except OperationFails:
             return True
-        return (_all_metas(off.result), off.written) != (_all_metas(on.result), on.written)
-
-    def _takes_a_size(self, operation: Operation, sampled: Prediction) -> bool:
-        has_ints = any(each is int for each in operation.numbers)
-        return has_ints and _all_metas(self.predict(with_sample(operation, 2)).result) != _all_metas(sampled.result)
+        return (_all_metas(first.result), first.written) != (_all_metas(second.result), second.written)
 
     def _on_zeros(self, operation: Operation) -> Prediction | None:
         """A trial is only believed when nothing in it could depend on the zeros."""
@@ -89,7 +100,7 @@ class Predictor:
         observer = Observer(Behaviour(operation.name))
         operands = _stand_ins(operation, "zeros", fakes.make_zeros)
         try:
-            predicted = self._run(operation, operands, observer, _pushed(fakes.TrialMode(observer)))
+            predicted = self._run(operation, operands, observer, fakes.on_trial(observer))
         except fakes.Inconclusive:
             return None
         except Exception as error:
@@ -144,16 +155,6 @@ class Predictor:
             result = operation.run(operands, lambda number: number)
         meta_of = functools.partial(self._metas.of_result, is_opaque=operation.wraps_tensors)
         return summarize(operation, operands, histories, result, observer, meta_of)
-
-
-@contextlib.contextmanager
-def _pushed(mode: fakes.TrialMode) -> Iterator[None]:
-    """Entering a mode in the usual way also sets flags for all threads."""
-    internals.push_dispatch_mode(mode)
-    try:
-        yield
-    finally:
-        internals.pop_dispatch_mode(None)
 
 
 def _all_metas(result: Result) -> list[Meta]:

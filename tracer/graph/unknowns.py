@@ -29,11 +29,11 @@ def depends_on_data(error: Exception) -> bool:
     return isinstance(error, internals.NEED_VALUES) or is_unallocated
 
 
-def with_sample(operation: Operation, sample: int, kinds: tuple[type, ...] = (int, float, bool)) -> Operation:
-    """`operation`, with `sample` for each number of one of `kinds` that the graph computes."""
+def with_sample(operation: Operation, sample: int, *kinds: type) -> Operation:
+    """`operation`, with `sample` for each number that the graph computes, or for those of `kinds`."""
 
     def is_sampled(number: object) -> bool:
-        return isinstance(number, type) and number in kinds
+        return isinstance(number, type) and (number in kinds or not kinds)
 
     def run(tensors: list[torch.Tensor], convert: Any) -> object:
         return operation.run(tensors, lambda number: number(sample) if is_sampled(number) else convert(number))
@@ -57,12 +57,6 @@ class Unknowns:
         env = internals.ShapeEnv(allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True)
         mode: fakes.ObservingMode = fakes.ObservingMode(env)
         return mode
-
-    def example(self, meta: Meta) -> torch.Tensor:
-        seen: list[torch.Tensor] = []
-        look = Operation("example", lambda given, _: seen.extend(given), [meta], [], [], False, False, True, False)
-        self.predict(look)
-        return seen[0]
 
     def predict(self, operation: Operation) -> Prediction:
         if operation.is_opaque:

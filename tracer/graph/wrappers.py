@@ -29,7 +29,7 @@ class Wrapper[Part]:
 
     def build(self, make: Callable[[str, Part], torch.Tensor], shape: Any, strides: Any) -> torch.Tensor:
         parts = {name: make(name, part) for name, part in self.tensors} | dict(self.objects)
-        if self.is_jagged:  # which reads its ragged size from the shape
+        if self.is_jagged and shape:  # a fake one reads its ragged size from the shape
             shape = [parts.get("_lengths", parts["_offsets"]).get_nested_int()] * len(shape)  # type: ignore[attr-defined]
         built: torch.Tensor = self.cls.__tensor_unflatten__(parts, self.context, shape, strides)
         return built

@@ -31,6 +31,8 @@ lazy from torch._inductor import config as inductor_config
 lazy from torch._inductor.codecache import CppPythonBindingsCodeCache as CppBindings
 lazy from torch._inductor.decomposition import select_decomp_table
 lazy from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
+lazy from torch.nested._internal.nested_int import NestedIntNode
+lazy from torch.nested._internal.nested_tensor import _tensor_symint_registry
 lazy from torch.utils._sympy.interp import sympy_interp
 lazy from torch.utils._sympy.printers import PythonPrinter
 lazy from torch.utils._sympy.reference import PythonReferenceAnalysis
@@ -102,6 +104,12 @@ def is_wanted(node: torch.autograd.graph.Node) -> bool:
 def has_stale_history(tensor: torch.Tensor) -> bool:
     """A view whose base has gained a history passes for a leaf, until something looks at its own."""
     return tensor._base is not None and tensor._base.grad_fn is not None and torch.ops.aten.is_leaf(tensor)
+
+
+def as_spare_offsets(offsets: torch.Tensor) -> torch.Tensor:
+    """Gives them a ragged size that takes no number from those of the program's jagged tensors."""
+    _tensor_symint_registry[offsets] = torch.SymInt(NestedIntNode(-len(offsets), 1))
+    return offsets
 
 
 def active_data_parallel() -> Any:
