@@ -5,6 +5,8 @@ import gc
 import inspect
 import io
 import os
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -432,3 +434,8 @@ def closed_stream():
 def test_any_stand_in_for_stderr_will_do(make):
     with contextlib.redirect_stderr(make()):
         assert is_compiled(whole(tagged, Graphs()))
+
+
+def test_guards_hold_when_python_drops_assertions():
+    program = "import tracer; f = tracer.compile(lambda s: s.upper(), backend='eager'); print(f('a'), f('b'))"
+    assert subprocess.check_output([sys.executable, "-O", "-c", program], text=True) == "A B\n"

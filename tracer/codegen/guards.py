@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from tracer.codegen.patterns import Pattern, classify
 from tracer.codegen.spelling import Source
 from tracer.codegen.watching import add_watches
-from tracer.facts.facts import EXISTS, Fact, HasKeys, Lacks, Length, Probe
+from tracer.facts.facts import EXISTS, Fact, HasKeys, Lacks, Length, Probe, TypeIs
 from tracer.facts.inputs import Facts, Input, Pack, walk
 from tracer.facts.terms import Call, Term
 
@@ -20,16 +20,11 @@ _LINES_WORTH_A_CALL = 64  # that sharing must save
 _HOLE = "\0"  # stands for THIS in text that is used many times. `repr` escapes it, so no user's text can pose as one.
 
 
-class Miss(Exception):
-    """A fact no longer holds."""
-
-
 def print_guard(facts: Facts, code: Source) -> tuple[list[str], list[str]]:
     """Functions, and statements that use them to raise unless every fact holds.
 
     The statements bind all the inputs and packs that `code` has spelled so far.
     """
-    code.namespace["Miss"] = Miss
     texts: dict[Input | Probe, str] = {}
     for check in facts.checks:  # first, to learn what needs a variable
         if isinstance(check, Probe):
@@ -64,7 +59,8 @@ def print_guard(facts: Facts, code: Source) -> tuple[list[str], list[str]]:
 
 
 def _require(condition: str) -> str:
-    return f"if not ({condition}): raise Miss"
+    """Python parses this far sooner than an `if`. The source must be compiled with `optimize=0`."""
+    return f"assert {condition}"
 
 
 def _function(signature: str, body: list[str]) -> str:
@@ -105,20 +101,22 @@ class _Printer:
         pending = [(root, variable)] if root in patterns else []
         while pending:
             source, expression = pending.pop()
-            pattern = patterns[source]
+            pattern, first = patterns[source], expression
             if source is not root:
                 if (pattern.count // uses - 1) * (pattern.lines - 2) >= _LINES_WORTH_A_CALL:
                     lines.append(self._call_shared(source, expression))
                     continue
                 if not expression.isidentifier() and not self._is_used_once(source):
                     name = self._variable(source)
-                    lines.append(f"{name} = {expression}")
+                    starts_with_type = bool(source.facts) and type(source.facts[0]) is TypeIs
+                    first = f"{name} := {expression}" if starts_with_type else name
+                    lines += [] if starts_with_type else [f"{name} = {expression}"]
                     expression = name
             below = [(c, self._spell(c.step, expression)) for c in source.children or () if c in patterns]
             items = source.spread.items if source.spread else []
             of_items = set(map(patterns.get, items))
             is_loop = len(items) >= _ITEMS_WORTH_A_LOOP and not below and _can_loop(of_items)
-            lines += self._facts(source, expression, is_unpacked=any(of_items) and not is_loop)
+            lines += self._facts(source, first, expression, is_unpacked=any(of_items) and not is_loop)
             if source.spread and any(of_items):
                 iterable = self._spell(source.spread.iterable, expression)
                 if is_loop:
@@ -149,8 +147,9 @@ class _Printer:
         uses = self._patterns[source].lines + (source in self._gathered)
         return uses == 1 and not (source in self._names or source.absent or HasKeys in map(type, source.facts))
 
-    def _facts(self, source: Input, this: str, is_unpacked: bool) -> list[str]:
-        lines = []
+    def _facts(self, source: Input, first: str, this: str, is_unpacked: bool) -> list[str]:
+        """`first` is how the first line spells it, which may also give it its name."""
+        lines: list[str] = []
         for fact in source.facts:
             if fact is EXISTS:
                 lines += [] if this.isidentifier() else [this]
@@ -160,7 +159,7 @@ class _Printer:
                 text = self._texts.get(fact)
                 if text is None:
                     text = self._texts[fact] = _require(self._code.fact(fact, _HOLE))
-                lines.append(text.replace(_HOLE, this))
+                lines.append(text.replace(_HOLE, this if lines else first))
         if source.absent:
             lines.append(_require(self._code.fact(Lacks(source.absent), this)))
         if source in self._gathered:
