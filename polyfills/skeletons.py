@@ -83,3 +83,9 @@ def copy_node(reader: NodeReader, node: Any, cls: Any, copy_child: Callable[[Any
         return deque(children, reader.setting(node, "maxlen"))
     is_structseq = not cls.__flags__ & _BASE_TYPE_FLAG  # a class written in Python can be subclassed
     return cls(children) if is_structseq else tuple.__new__(cls, children)
+
+
+def is_plain_namedtuple_class(cls: Any) -> bool:
+    """Whether calling a class runs only the code that `collections.namedtuple` generated."""
+    is_generated = str(getattr(cls.__new__, "__module__", "")).startswith("namedtuple_")
+    return is_generated and cls.__init__ is object.__init__ and type(cls) is type

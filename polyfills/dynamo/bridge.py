@@ -14,13 +14,9 @@ from optree import PyTreeSpec
 from torch._dynamo import convert_frame
 from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.output_graph import OutputGraph
-from torch._dynamo.variables import (
-    UserDefinedClassVariable,
-    UserDefinedObjectVariable,
-    UserFunctionVariable,
-    UserMethodVariable,
-)
 from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
+from torch._dynamo.variables.functions import UserFunctionVariable, UserMethodVariable
+from torch._dynamo.variables.user_defined import UserDefinedClassVariable, UserDefinedObjectVariable
 
 from polyfills import registry, stdlib
 from polyfills.dynamo import dict_order, key_paths, messages, primitives, repairs, reprs, specs, structure, tables

@@ -9,8 +9,8 @@ import torch.utils._pytree as engine
 
 from polyfills.dynamo.facts import observe
 from polyfills.dynamo.nodes import VariableReader, classes_of
-from polyfills.dynamo.values import Shortcut, Translator, Variable, is_plain_namedtuple_class, natively, type_of, wrap
-from polyfills.skeletons import BUILT_IN_NODES, Hole, NotStatic, skeleton_of
+from polyfills.dynamo.values import Shortcut, Translator, Variable, natively, type_of, wrap
+from polyfills.skeletons import BUILT_IN_NODES, Hole, NotStatic, is_plain_namedtuple_class, skeleton_of
 
 
 def is_built_in_node(cls: type) -> bool | None:

@@ -16,6 +16,8 @@ from polyfills.dynamo.nodes import true_class
 from polyfills.dynamo.specs import SpecVariable, from_state
 from polyfills.dynamo.values import Shortcut, Translator, Variable, constant, is_atom, pinned, refuse, type_of, wrap
 from polyfills.optree_c import containers, layout, node_types
+from polyfills.optree_c.kinds import DEFAULTDICT, DICT_KINDS, LEAF
+from polyfills.optree_c.node import Node
 from polyfills.skeletons import Hole, NotStatic
 
 
@@ -36,10 +38,10 @@ class Lowering:
         return [self._one(item) for item in unpack_iterable(self._tx, sequence)]
 
     def metadata(self, kind: int, data: Variable) -> object:
-        if kind == layout.DEFAULTDICT:
+        if kind == DEFAULTDICT:
             factory, keys = unpack_iterable(self._tx, data)
             return self._one(factory), self.each(keys)
-        return self.each(data) if kind in layout.DICT_KINDS else self._one(data, keep_tuple=True)
+        return self.each(data) if kind in DICT_KINDS else self._one(data, keep_tuple=True)
 
     def _one(self, variable: Variable, *, keep_tuple: bool = False) -> object:
         with contextlib.suppress(NotStatic):
@@ -52,7 +54,7 @@ class Lowering:
 def _build_spec(tx: Translator, state: Variable) -> Variable:
     lower = Lowering(tx)
 
-    def lower_node(node: Variable) -> layout.Node:
+    def lower_node(node: Variable) -> Node:
         kind, arity, data, entries, cls, *counts, original_keys = unpack_iterable(tx, node)
         path_entries = lower.each(entries)
         return (
@@ -98,7 +100,7 @@ def check_disguise(tx: Translator, believed: type, actual: type, namespace: str)
     """Only leaves can afford to be taken for instances of another class."""
     if actual is not believed:
         for cls in (actual, believed):
-            if kind_of(tx, cls, False, namespace) != layout.LEAF:
+            if kind_of(tx, cls, False, namespace) != LEAF:
                 refuse(f"Dynamo takes a {actual.__name__} in this pytree for a {believed.__name__}")
 
 

@@ -17,6 +17,8 @@ from polyfills.dynamo.states import Path, replace_objects
 from polyfills.dynamo.values import Keywords, Translator, Variable, emit_call, refuse, wrap
 from polyfills.optree_c import layout
 from polyfills.optree_c.guarding import SameSpec
+from polyfills.optree_c.kinds import CUSTOM
+from polyfills.optree_c.node import CUSTOM_TYPE, KIND
 from polyfills.optree_c.node_types import registration_of
 from polyfills.registry import lookup
 from polyfills.skeletons import Hole
@@ -116,8 +118,8 @@ def wrap_input(builder: VariableBuilder, spec: PyTreeSpec) -> Variable:
 def from_state(tx: Translator, state: layout.State) -> SpecVariable:
     nodes, _, namespace = state
     for node in nodes:
-        if node[layout.KIND] == layout.CUSTOM:  # the spec will hold on to this registration
-            observe(tx.output, registration_of, node[layout.CUSTOM_TYPE], namespace)
+        if node[KIND] == CUSTOM:  # the spec will hold on to this registration
+            observe(tx.output, registration_of, node[CUSTOM_TYPE], namespace)
     return wrap_new(tx, layout.build_spec(state))
 
 

@@ -5,19 +5,9 @@ from typing import Any
 
 from polyfills.dynamo.values import ATOM_TYPES, is_atom
 from polyfills.optree_c.guarding import is_constant
-from polyfills.optree_c.layout import (
-    CUSTOM,
-    DEFAULTDICT,
-    DICT_KINDS,
-    ENTRIES,
-    KIND,
-    LEAF,
-    METADATA,
-    ORIGINAL_KEYS,
-    Node,
-    State,
-    keys_of,
-)
+from polyfills.optree_c.kinds import CUSTOM, DEFAULTDICT, DICT_KINDS, LEAF
+from polyfills.optree_c.layout import State
+from polyfills.optree_c.node import ENTRIES, KIND, METADATA, ORIGINAL_KEYS, Node, keys_of
 
 Path = tuple[int, ...]
 """The indices that lead from a state to an object in it."""

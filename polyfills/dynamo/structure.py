@@ -20,22 +20,13 @@ from polyfills.dynamo import dict_order
 from polyfills.dynamo.nodes import VariableReader, classes_of, drawn_from, stored_entries
 from polyfills.dynamo.primitives import Lowering, check_disguise, kind_of
 from polyfills.dynamo.specs import SpecVariable, from_state
-from polyfills.dynamo.values import (
-    Shortcut,
-    Translator,
-    Variable,
-    constant,
-    is_plain_namedtuple_class,
-    natively,
-    refuse,
-    traced,
-    type_of,
-    wrap,
-)
+from polyfills.dynamo.values import Shortcut, Translator, Variable, constant, natively, refuse, traced, type_of, wrap
 from polyfills.optree_c import containers, conversions, flattening, inspecting, layout, matching, rebuilding
-from polyfills.skeletons import Hole, NotStatic, copy_node
+from polyfills.optree_c.kinds import CUSTOM, DICT_KINDS, LEAF, LIST, NAMEDTUPLE
+from polyfills.optree_c.node import KIND, METADATA, Node
+from polyfills.skeletons import Hole, NotStatic, copy_node, is_plain_namedtuple_class
 
-_OPAQUE_KINDS = (layout.LEAF, layout.CUSTOM)
+_OPAQUE_KINDS = (LEAF, CUSTOM)
 
 
 class _Run:
@@ -115,7 +106,7 @@ class _Flattening(_Run):
             node, steps, data, order = unpack_iterable(self.tx, opened)
             lower = self._lowering
             return _Children(self, node), lower.each(steps), lower.metadata(kind, data), lower.each(order)
-        can_change = kind == layout.LIST or kind in layout.DICT_KINDS
+        can_change = kind == LIST or kind in DICT_KINDS
         return _Children(self, node, children) if can_change else children, keys, metadata, original_keys
 
     def _open_custom(self, hole: Hole, namespace: str) -> tuple[Any, Any, Any]:
@@ -129,7 +120,7 @@ class _Flattening(_Run):
             yield from self._lowering.each(self.trace(conversions.as_tuple, Hole(entries)))
 
         has_entries = type_of(entries) is not NoneType
-        return each_child(), self._lowering.metadata(layout.CUSTOM, metadata), each_entry() if has_entries else None
+        return each_child(), self._lowering.metadata(CUSTOM, metadata), each_entry() if has_entries else None
 
 
 class _Children:
@@ -183,11 +174,11 @@ def _flatten_up_to(tx: Translator, self: Variable, tree: Variable, /) -> Variabl
     nodes, _, namespace = layout.state_of(self.spec)
     run = _Run(tx, namespace)
 
-    def match(node: layout.Node, hole: Hole, namespace: str) -> Any:
-        matcher = matching.MATCHERS[node[layout.KIND]]
+    def match(node: Node, hole: Hole, namespace: str) -> Any:
+        matcher = matching.MATCHERS[node[KIND]]
         with contextlib.suppress(NotStatic):
             cls = run.type_of(hole)
-            if node[layout.KIND] != layout.CUSTOM and kind_of(tx, cls, False, namespace) not in _OPAQUE_KINDS:
+            if node[KIND] != CUSTOM and kind_of(tx, cls, False, namespace) not in _OPAQUE_KINDS:
                 return natively(matcher, node, copy_node(VariableReader(tx), hole.value, cls), namespace)
         return map(Hole, unpack_iterable(tx, run.trace(matcher, node, hole, namespace)))
 
@@ -201,11 +192,9 @@ def _unflatten(tx: Translator, self: Variable, leaves: Variable, /) -> Variable:
         raise NotStatic
     run = _Run(tx, self.spec.namespace)
 
-    def assemble(node: layout.Node, children: list[Hole], namespace: str) -> Hole:
-        kind = node[layout.KIND]
-        if kind == layout.CUSTOM or (
-            kind == layout.NAMEDTUPLE and not is_plain_namedtuple_class(node[layout.METADATA])
-        ):
+    def assemble(node: Node, children: list[Hole], namespace: str) -> Hole:
+        kind = node[KIND]
+        if kind == CUSTOM or (kind == NAMEDTUPLE and not is_plain_namedtuple_class(node[METADATA])):
             return Hole(run.trace(containers.assemble, node, children, namespace))
         return Hole(wrap(tx, containers.assemble(node, children, namespace)))
 

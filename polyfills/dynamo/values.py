@@ -15,7 +15,7 @@ from torch._dynamo.source import GlobalSource
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch._dynamo.variables.base import ValueMutationNew
 
-from polyfills.skeletons import Hole, NotStatic
+from polyfills.skeletons import Hole, NotStatic, is_plain_namedtuple_class
 
 Translator = InstructionTranslatorBase
 Variable = variables.VariableTracker
@@ -126,12 +126,6 @@ def _constructor_arguments(value: Any) -> tuple[Any, ...]:
     if is_plain_namedtuple_class(cls):
         return tuple(value)
     raise NotStatic
-
-
-def is_plain_namedtuple_class(cls: Any) -> bool:
-    """Whether calling a class runs only the code that `collections.namedtuple` generated."""
-    is_generated = str(getattr(cls.__new__, "__module__", "")).startswith("namedtuple_")
-    return is_generated and cls.__init__ is object.__init__ and type(cls) is type
 
 
 def refuse(reason: str) -> NoReturn:

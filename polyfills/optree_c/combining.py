@@ -3,7 +3,7 @@
 None of these may fold. Joining two namespaces reads the registry, and `transform` calls back.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from optree import PyTreeSpec
 
@@ -11,27 +11,9 @@ from polyfills.optree_c.comparing import are_compatible_namespaces
 from polyfills.optree_c.containers import has_exactly, key_mismatch
 from polyfills.optree_c.conversions import check_callback, differ
 from polyfills.optree_c.inspecting import MAX_SPEC_DEPTH
-from polyfills.optree_c.layout import (
-    ARITY,
-    CUSTOM,
-    CUSTOM_TYPE,
-    DICT_KINDS,
-    KIND,
-    LEAF,
-    METADATA,
-    NAMEDTUPLE,
-    NUM_LEAVES,
-    STRUCTSEQUENCE,
-    Node,
-    State,
-    build_spec,
-    child_positions,
-    complete_state_of,
-    keys_of,
-    one_level_of,
-    recounted,
-    subtree_at,
-)
+from polyfills.optree_c.kinds import CUSTOM, DICT_KINDS, LEAF, NAMEDTUPLE, STRUCTSEQUENCE
+from polyfills.optree_c.layout import State, build_spec, child_positions, complete_state_of, one_level_of, subtree_at
+from polyfills.optree_c.node import ARITY, CUSTOM_TYPE, KIND, METADATA, NUM_LEAVES, Node, keys_of
 from polyfills.optree_c.node_types import check_namespace_change, type_name_of
 from polyfills.registry import substitute_in_graph
 
@@ -80,7 +62,7 @@ def broadcast_to_common_suffix(self: PyTreeSpec, other: PyTreeSpec, /) -> PyTree
             backwards.append(left)
             for pair in zip(child_positions(lefts, left_at), counterparts, strict=True):
                 pending.append((*pair, depth + 1))
-    return build_spec((recounted(backwards[::-1]), none_is_leaf, namespace))
+    return build_spec((_recounted(backwards[::-1]), none_is_leaf, namespace))
 
 
 @substitute_in_graph(PyTreeSpec.transform)
@@ -104,7 +86,7 @@ def transform(self: PyTreeSpec, /, f_node: Transform | None = None, f_leaf: Tran
     for piece, piece_namespace in pieces:
         check_namespace_change(piece, piece_namespace, namespace, "transformed")
         nodes.extend(piece)
-    return build_spec((recounted(nodes), none_is_leaf, namespace))
+    return build_spec((_recounted(nodes), none_is_leaf, namespace))
 
 
 def _read_pair(left: PyTreeSpec, right: PyTreeSpec) -> tuple[tuple[Node, ...], tuple[Node, ...], bool, str]:
@@ -173,3 +155,22 @@ def _transform_node(function: Transform, state: State, namespace: str) -> tuple[
     else:
         return nodes[-1:], result_namespace
     raise ValueError(f"{_TRANSFORM_SHOULD_RETURN} {expected}, got {result!r} (input: {given!r}).")
+
+
+def _recounted(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """Correct the leaf and node counts of a post-order sequence whose subtrees have changed."""
+    result: list[Node] = []
+    leaves_seen = 0
+    starts: list[tuple[int, int]] = []  # both counts, where each subtree without a parent began
+    for node in nodes:
+        if node[ARITY] == 0:
+            starts.append((leaves_seen, len(result)))
+            leaves_seen += node[NUM_LEAVES]
+            result.append(node)
+        else:
+            kind, arity, metadata, entries, custom_type, _, _, original_keys = node
+            del starts[len(starts) - arity + 1 :]
+            leaves_before, nodes_before = starts[-1]
+            num_leaves, num_nodes = leaves_seen - leaves_before, len(result) - nodes_before + 1
+            result.append((kind, arity, metadata, entries, custom_type, num_leaves, num_nodes, original_keys))
+    return tuple(result)

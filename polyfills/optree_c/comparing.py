@@ -7,24 +7,9 @@ from optree import PyTreeSpec
 
 from polyfills.optree_c.containers import has_exactly
 from polyfills.optree_c.conversions import as_bool, differ
-from polyfills.optree_c.layout import (
-    ARITY,
-    CUSTOM,
-    CUSTOM_TYPE,
-    DEQUE,
-    DICT_KINDS,
-    KIND,
-    LEAF,
-    METADATA,
-    NUM_LEAVES,
-    NUM_NODES,
-    Node,
-    build_spec,
-    child_positions,
-    complete_state_of,
-    keys_of,
-    objects_of,
-)
+from polyfills.optree_c.kinds import CUSTOM, DEQUE, DICT_KINDS, LEAF
+from polyfills.optree_c.layout import build_spec, child_positions, complete_state_of
+from polyfills.optree_c.node import ARITY, CUSTOM_TYPE, KIND, METADATA, NUM_LEAVES, NUM_NODES, Node, keys_of, objects_of
 from polyfills.optree_c.node_types import registration_of
 from polyfills.registry import substitute_in_graph, untraceable
 

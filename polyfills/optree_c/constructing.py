@@ -7,19 +7,9 @@ from optree import _C, PyTreeSpec
 
 from polyfills.optree_c.containers import checked_entries, open_built_in, open_custom
 from polyfills.optree_c.conversions import as_bool, as_iterator, check_namespace
-from polyfills.optree_c.layout import (
-    CUSTOM,
-    LEAF,
-    LEAF_NODE,
-    NONE,
-    NONE_NODE,
-    NUM_LEAVES,
-    SORTED_KINDS,
-    Node,
-    State,
-    build_spec,
-    complete_state_of,
-)
+from polyfills.optree_c.kinds import CUSTOM, LEAF, NONE, SORTED_KINDS
+from polyfills.optree_c.layout import State, build_spec, complete_state_of
+from polyfills.optree_c.node import LEAF_NODE, NONE_NODE, NUM_LEAVES, Node
 from polyfills.optree_c.node_types import check_namespace_change, kind_of, type_name_of
 from polyfills.registry import substitute_in_graph
 

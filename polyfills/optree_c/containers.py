@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from polyfills.optree_c.conversions import as_tuple
-from polyfills.optree_c.layout import (
+from polyfills.optree_c.kinds import (
     CUSTOM,
     DEFAULTDICT,
     DEQUE,
@@ -18,8 +18,8 @@ from polyfills.optree_c.layout import (
     SORTED_KINDS,
     STRUCTSEQUENCE,
     TUPLE,
-    Node,
 )
+from polyfills.optree_c.node import Node
 from polyfills.optree_c.node_types import registration_of
 from polyfills.registry import untraceable
 

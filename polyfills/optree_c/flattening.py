@@ -8,7 +8,9 @@ from optree import _C, PyTreeSpec
 from polyfills.optree_c.containers import bad_flatten_function, checked_entries, open_built_in, open_custom
 from polyfills.optree_c.conversions import as_bool, as_iterator, as_tuple, check_callback, check_namespace
 from polyfills.optree_c.inspecting import leaf_paths
-from polyfills.optree_c.layout import CUSTOM, LEAF, LEAF_NODE, Node, State, build_spec
+from polyfills.optree_c.kinds import CUSTOM, LEAF
+from polyfills.optree_c.layout import State, build_spec
+from polyfills.optree_c.node import LEAF_NODE, Node
 from polyfills.optree_c.node_types import kind_of
 from polyfills.registry import substitute_in_graph
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from optree import PyTreeSpec
 
-from polyfills.optree_c.layout import ARITY, KIND, State, objects_of
+from polyfills.optree_c.layout import State
+from polyfills.optree_c.node import ARITY, KIND, objects_of
 from polyfills.skeletons import Hole
 
 # Two equal instances of one of these cannot be told apart.

@@ -3,37 +3,13 @@
 import copyreg
 from typing import Any, SupportsIndex
 
-from optree import (
-    _C,
-    MappingEntry,
-    NamedTupleEntry,
-    PyTreeAccessor,
-    PyTreeKind,
-    PyTreeSpec,
-    SequenceEntry,
-    StructSequenceEntry,
-)
+from optree import _C, PyTreeKind, PyTreeSpec
+from optree.accessors import MappingEntry, NamedTupleEntry, PyTreeAccessor, SequenceEntry, StructSequenceEntry
 
 from polyfills.optree_c.conversions import as_bool, as_index
-from polyfills.optree_c.layout import (
-    ARITY,
-    CUSTOM,
-    CUSTOM_TYPE,
-    DICT_KINDS,
-    KIND,
-    LEAF,
-    NAMEDTUPLE,
-    NUM_LEAVES,
-    STRUCTSEQUENCE,
-    Node,
-    build_spec,
-    child_positions,
-    complete_state_of,
-    entries_of,
-    one_level_of,
-    state_of,
-    subtree_at,
-)
+from polyfills.optree_c.kinds import CUSTOM, DICT_KINDS, LEAF, NAMEDTUPLE, STRUCTSEQUENCE
+from polyfills.optree_c.layout import build_spec, child_positions, complete_state_of, one_level_of, state_of, subtree_at
+from polyfills.optree_c.node import ARITY, CUSTOM_TYPE, KIND, NUM_LEAVES, Node, entries_of
 from polyfills.optree_c.node_types import registration_of, type_of
 from polyfills.registry import substitute_in_graph
 

@@ -8,24 +8,9 @@ from optree import _C, PyTreeSpec
 
 from polyfills.optree_c.containers import has_exactly, key_mismatch, open_custom
 from polyfills.optree_c.conversions import as_iterator, as_tuple, differ
-from polyfills.optree_c.layout import (
-    ARITY,
-    CUSTOM,
-    CUSTOM_TYPE,
-    DEQUE,
-    DICT_KINDS,
-    KIND,
-    LEAF,
-    LIST,
-    METADATA,
-    NAMEDTUPLE,
-    NONE,
-    STRUCTSEQUENCE,
-    TUPLE,
-    Node,
-    complete_state_of,
-    keys_of,
-)
+from polyfills.optree_c.kinds import CUSTOM, DEQUE, DICT_KINDS, LEAF, LIST, NAMEDTUPLE, NONE, STRUCTSEQUENCE, TUPLE
+from polyfills.optree_c.layout import complete_state_of
+from polyfills.optree_c.node import ARITY, CUSTOM_TYPE, KIND, METADATA, Node, keys_of
 from polyfills.optree_c.node_types import type_name_of, type_of
 from polyfills.registry import substitute_in_graph
 

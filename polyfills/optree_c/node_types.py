@@ -1,43 +1,16 @@
 """Which classes are nodes, by optree's registry and its rules for tuple subclasses."""
 
-from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
 from optree import _C
 from optree.registry import _NODETYPE_REGISTRY
 
-from polyfills.optree_c.layout import (
-    CUSTOM,
-    CUSTOM_TYPE,
-    DEFAULTDICT,
-    DEQUE,
-    DICT,
-    FROZENDICT,
-    KIND,
-    LEAF,
-    LIST,
-    METADATA,
-    NAMEDTUPLE,
-    NONE,
-    ORDEREDDICT,
-    STRUCTSEQUENCE,
-    TUPLE,
-    Node,
-)
+from polyfills.optree_c.kinds import BUILT_IN_TYPES, CUSTOM, LEAF, NAMEDTUPLE, NONE, STRUCTSEQUENCE
+from polyfills.optree_c.node import CUSTOM_TYPE, KIND, METADATA, Node
 from polyfills.registry import untraceable
 
-_BUILT_IN_TYPES: dict[int, type] = {
-    NONE: type(None),
-    TUPLE: tuple,
-    LIST: list,
-    DICT: dict,
-    ORDEREDDICT: OrderedDict,
-    DEFAULTDICT: defaultdict,
-    FROZENDICT: frozendict,
-    DEQUE: deque,
-}
-_BUILT_IN_KINDS = {cls: kind for kind, cls in _BUILT_IN_TYPES.items()}
+_BUILT_IN_KINDS = {cls: kind for kind, cls in BUILT_IN_TYPES.items()}
 
 
 def registration_of(cls: type, namespace: str) -> Any:
@@ -74,13 +47,13 @@ def type_of(node: Node) -> Any:
         return node[CUSTOM_TYPE]
     if kind in (NAMEDTUPLE, STRUCTSEQUENCE):
         return node[METADATA]
-    return _BUILT_IN_TYPES.get(kind)
+    return BUILT_IN_TYPES.get(kind)
 
 
 def type_name_of(node: Node) -> str:
     """How optree's errors name a node that is not a leaf."""
     cls = type_of(node)
-    return cls.__name__ if node[KIND] in _BUILT_IN_TYPES else repr(cls)
+    return cls.__name__ if node[KIND] in BUILT_IN_TYPES else repr(cls)
 
 
 def check_namespace_change(nodes: Iterable[Node], old: str, new: str, action: str) -> None:

@@ -6,25 +6,9 @@ from typing import Any
 from optree import _C, PyTreeSpec
 
 from polyfills.optree_c.classes import UNNAMED_FIELD
-from polyfills.optree_c.layout import (
-    ARITY,
-    CUSTOM,
-    CUSTOM_TYPE,
-    DEFAULTDICT,
-    DEQUE,
-    DICT,
-    FROZENDICT,
-    KIND,
-    LEAF,
-    LIST,
-    METADATA,
-    NAMEDTUPLE,
-    NONE,
-    ORDEREDDICT,
-    TUPLE,
-    Node,
-    state_of,
-)
+from polyfills.optree_c.kinds import CUSTOM, DEFAULTDICT, DEQUE, DICT, DICT_KINDS, LEAF, LIST, NAMEDTUPLE, NONE, TUPLE
+from polyfills.optree_c.layout import state_of
+from polyfills.optree_c.node import ARITY, CUSTOM_TYPE, KIND, METADATA, Node
 from polyfills.optree_c.node_types import type_name_of
 from polyfills.registry import substitute_in_graph, untraceable
 from polyfills.showing import once
@@ -69,10 +53,10 @@ def _node_text(node: Node, children: list[str]) -> str:
         return _list_text(children)
     if kind == DICT:
         return _dict_text(metadata, children)
-    if kind in (ORDEREDDICT, FROZENDICT):
-        return f"{type_name_of(node)}({_dict_text(metadata, children) if children else ''})"
     if kind == DEFAULTDICT:
         return f"defaultdict({metadata[0]!r}, {_dict_text(metadata[1], children)})"
+    if kind in DICT_KINDS:
+        return f"{type_name_of(node)}({_dict_text(metadata, children) if children else ''})"
     if kind == DEQUE:
         return _deque_text(metadata, children)
     if kind == CUSTOM:

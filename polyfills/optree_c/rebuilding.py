@@ -8,7 +8,9 @@ from optree import PyTreeSpec
 
 from polyfills.optree_c.containers import assemble
 from polyfills.optree_c.conversions import as_iterator, check_callback
-from polyfills.optree_c.layout import ARITY, KIND, LEAF, METADATA, NUM_LEAVES, Node, complete_state_of
+from polyfills.optree_c.kinds import LEAF
+from polyfills.optree_c.layout import complete_state_of
+from polyfills.optree_c.node import ARITY, KIND, METADATA, NUM_LEAVES, Node
 from polyfills.optree_c.node_types import type_of
 from polyfills.registry import substitute_in_graph
 from polyfills.treespecs import unflatten_in_either_order

@@ -79,6 +79,11 @@ def traced_instead(helper: Callable[..., object]) -> Rule:
     return lambda space, _, /, *args, **kwargs: space.call(helper, args, kwargs)
 
 
+def itself(value: object, *ignored: object) -> object:
+    """For a recipe or a later step that only has to give a value back."""
+    return value
+
+
 def refusal(reason: str, hint: str = DEFAULT_HINT) -> Rule:
     def refuse(space: Space, /, *args: Value, **kwargs: Value) -> Outcome:
         raise Unsupported(reason, hint)

@@ -12,7 +12,7 @@ from tracer.heap.values import Deferred, Obj, Reading, TensorValue, Value
 from tracer.machine.native import nested_call_site
 from tracer.rules.ambient import listeners
 from tracer.rules.ambient.warning_filters import Silencing
-from tracer.rules.defining import function_rule, indivisible, intrinsic, refusal, rule, traced, unsupported
+from tracer.rules.defining import function_rule, indivisible, intrinsic, itself, refusal, rule, traced, unsupported
 from tracer.rules.python.text import as_it_was
 from tracer.space.rulebook import RECIPES, Outcome
 from tracer.space.space import RuleState, Space
@@ -126,13 +126,9 @@ class _Later:
     """A tensor that is handed over after the graph has run. Its `data` is that, and the count of earlier operations."""
 
 
-def _same(value: object) -> object:
-    return value
-
-
 def _recipe(space: Space, later: Obj) -> tuple[Callable[..., object], Value]:
     tensor, operations = later.data
-    return _same, as_it_was(space, _copy, (tensor,), later.born, operations) or tensor
+    return itself, as_it_was(space, _copy, (tensor,), later.born, operations) or tensor
 
 
 def _copy(tensor: Any) -> object:

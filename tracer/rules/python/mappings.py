@@ -8,7 +8,7 @@ from typing import Any
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import steps
 from tracer.machine.frame import Frame
-from tracer.rules.defining import method, rule, traced
+from tracer.rules.defining import itself, method, rule, traced
 from tracer.rules.python.cursors import cursor
 from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
@@ -110,11 +110,7 @@ def _pop(space: Space, mapping: Obj, key: Value, default: Value = MISSING) -> Va
 @method(_DICTS, "__delitem__")
 def _delitem(space: Space, mapping: Obj, key: Value) -> Outcome:
     result = _pop(space, mapping, key)
-    return space.then(result, _nothing) if isinstance(result, Frame) else None
-
-
-def _nothing(_: object) -> None:
-    pass
+    return space.then(result, itself, None) if isinstance(result, Frame) else None
 
 
 @method(dict, "setdefault")

@@ -15,7 +15,7 @@ from tracer.heap.values import MISSING, NOT_IMPLEMENTED, Obj, Value
 from tracer.lowering import steps
 from tracer.lowering.routine import DONE
 from tracer.machine.frame import Frame
-from tracer.rules.defining import family, method, rule, traced
+from tracer.rules.defining import family, itself, method, rule, traced
 from tracer.rules.python.instances import allocate
 from tracer.rules.python.iterators import drain
 from tracer.settings import config
@@ -167,14 +167,10 @@ def _append_each(sequence: list[Any], iterable: Iterable[Any], is_asked_its_leng
         append(sequence, item)
 
 
-def _first(first: Any, _: object) -> Any:
-    return first
-
-
 @method(list, "__iadd__")
 def _extend_in_place(space: Space, sequence: Obj, iterable: Value) -> Outcome:
     result = _extend(space, sequence, iterable)
-    return space.then(result, _first, sequence) if isinstance(result, Frame) else sequence
+    return space.then(result, itself, sequence) if isinstance(result, Frame) else sequence
 
 
 @method(list, "__imul__")

@@ -9,6 +9,8 @@ from optree import _C, PyTreeSpec
 from optree.registry import _NODETYPE_REGISTRY
 
 from polyfills.optree_c import layout
+from polyfills.optree_c.kinds import CUSTOM, NAMEDTUPLE, STRUCTSEQUENCE
+from polyfills.optree_c.node import KIND, METADATA
 from polyfills.skeletons import BUILT_IN_NODES, Hole, skeleton_of
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.rules.ambient.probes import probe
@@ -90,8 +92,8 @@ def _built_in_spec(space: Space, spec: Value) -> tuple[PyTreeSpec, set[type]]:
     known = space.state(_Engine).tuple_classes
     if spec not in known:
         nodes = layout.state_of(real)[0]
-        has_custom = any(node[layout.KIND] == layout.CUSTOM for node in nodes)
-        classes = {n[layout.METADATA] for n in nodes if n[layout.KIND] in (layout.NAMEDTUPLE, layout.STRUCTSEQUENCE)}
+        has_custom = any(node[KIND] == CUSTOM for node in nodes)
+        classes = {n[METADATA] for n in nodes if n[KIND] in (NAMEDTUPLE, STRUCTSEQUENCE)}
         known[spec] = None if has_custom else classes
     if (found := known[spec]) is None:
         raise NotStatic

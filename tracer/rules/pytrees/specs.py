@@ -10,10 +10,12 @@ from optree import PyTreeSpec
 
 from polyfills.optree_c import layout
 from polyfills.optree_c.guarding import SameSpec, holds_only_constants
+from polyfills.optree_c.kinds import CUSTOM
+from polyfills.optree_c.node import KIND
 from tracer.heap import kinds
 from tracer.heap.heap import Heap
 from tracer.heap.values import Obj, Value
-from tracer.rules.defining import rule
+from tracer.rules.defining import itself, rule
 from tracer.space import folding
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED, RECIPES
@@ -97,16 +99,12 @@ def _is_rebuildable(space: Space, spec: Value) -> bool:
     data = _data(space, spec)
     if type(data) is not PyTreeSpec:
         return spec.source is None or space.gate.probe(layout.is_rebuildable, spec.source)
-    has_custom_nodes = any(node[layout.KIND] == layout.CUSTOM for node in layout.state_of(data)[0])
+    has_custom_nodes = any(node[KIND] == CUSTOM for node in layout.state_of(data)[0])
     return not has_custom_nodes or space.gate.probe(layout.is_rebuildable, spec.source or data)
 
 
 def _recipe(space: Space, spec: Obj) -> tuple[Any, ...]:
-    return (_itself, space.pinned(spec.data)) if type(spec.data) is PyTreeSpec else (layout.build_spec, spec.data)
-
-
-def _itself(spec: PyTreeSpec) -> PyTreeSpec:
-    return spec
+    return (itself, space.pinned(spec.data)) if type(spec.data) is PyTreeSpec else (layout.build_spec, spec.data)
 
 
 RECIPES[PyTreeSpec] = _recipe
