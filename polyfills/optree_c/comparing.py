@@ -1,5 +1,6 @@
 """Equality, hashing and the prefix order of specs."""
 
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
@@ -17,34 +18,18 @@ _SELF_CONTAINED: tuple[Any, ...] = (object, type(None), str, int, float, complex
 _SELF_CONTAINED_HASHES = tuple(cls.__hash__ for cls in _SELF_CONTAINED)
 
 
-@substitute_in_graph(PyTreeSpec.__eq__, can_constant_fold_through=True)
-def equal(self: PyTreeSpec, other: object, /) -> Any:
-    return _are_equal(self, other) if isinstance(other, PyTreeSpec) else NotImplemented
+def _register_comparison(original: Any, holds: Callable[[PyTreeSpec, PyTreeSpec], bool]) -> None:
+    @substitute_in_graph(original, can_constant_fold_through=True)
+    def compare(self: PyTreeSpec, other: object, /) -> Any:
+        return holds(self, other) if isinstance(other, PyTreeSpec) else NotImplemented
 
 
-@substitute_in_graph(PyTreeSpec.__ne__, can_constant_fold_through=True)
-def not_equal(self: PyTreeSpec, other: object, /) -> Any:
-    return not _are_equal(self, other) if isinstance(other, PyTreeSpec) else NotImplemented
-
-
-@substitute_in_graph(PyTreeSpec.__lt__, can_constant_fold_through=True)
-def less(self: PyTreeSpec, other: object, /) -> Any:
-    return _is_prefix(self, other, True) if isinstance(other, PyTreeSpec) else NotImplemented
-
-
-@substitute_in_graph(PyTreeSpec.__le__, can_constant_fold_through=True)
-def less_or_equal(self: PyTreeSpec, other: object, /) -> Any:
-    return _is_prefix(self, other, False) if isinstance(other, PyTreeSpec) else NotImplemented
-
-
-@substitute_in_graph(PyTreeSpec.__gt__, can_constant_fold_through=True)
-def greater(self: PyTreeSpec, other: object, /) -> Any:
-    return _is_prefix(other, self, True) if isinstance(other, PyTreeSpec) else NotImplemented
-
-
-@substitute_in_graph(PyTreeSpec.__ge__, can_constant_fold_through=True)
-def greater_or_equal(self: PyTreeSpec, other: object, /) -> Any:
-    return _is_prefix(other, self, False) if isinstance(other, PyTreeSpec) else NotImplemented
+_register_comparison(PyTreeSpec.__eq__, lambda left, right: _are_equal(left, right))
+_register_comparison(PyTreeSpec.__ne__, lambda left, right: not _are_equal(left, right))
+_register_comparison(PyTreeSpec.__lt__, lambda left, right: _is_prefix(left, right, strict=True))
+_register_comparison(PyTreeSpec.__le__, lambda left, right: _is_prefix(left, right, strict=False))
+_register_comparison(PyTreeSpec.__gt__, lambda left, right: _is_prefix(right, left, strict=True))
+_register_comparison(PyTreeSpec.__ge__, lambda left, right: _is_prefix(right, left, strict=False))
 
 
 @substitute_in_graph(PyTreeSpec.is_prefix, can_constant_fold_through=True)

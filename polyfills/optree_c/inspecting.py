@@ -9,7 +9,7 @@ from optree.accessors import MappingEntry, NamedTupleEntry, PyTreeAccessor, Sequ
 from polyfills.optree_c.conversions import as_bool, as_index
 from polyfills.optree_c.kinds import CUSTOM, DICT_KINDS, LEAF, NAMEDTUPLE, STRUCTSEQUENCE
 from polyfills.optree_c.layout import build_spec, child_positions, complete_state_of, one_level_of, state_of, subtree_at
-from polyfills.optree_c.node import ARITY, CUSTOM_TYPE, KIND, NUM_LEAVES, Node, entries_of
+from polyfills.optree_c.node import ARITY, CUSTOM_TYPE, KIND, NUM_LEAVES, NUM_NODES, Node, entries_of
 from polyfills.optree_c.node_types import registration_of, type_of
 from polyfills.registry import substitute_in_graph
 
@@ -31,9 +31,8 @@ def length(self: PyTreeSpec, /) -> Any:
 
 
 @substitute_in_graph(PyTreeSpec.num_nodes, can_constant_fold_through=True)
-def num_nodes(self: PyTreeSpec, /) -> int:
-    nodes, _, _ = state_of(self)
-    return len(nodes)
+def num_nodes(self: PyTreeSpec, /) -> Any:
+    return _root_of(self)[NUM_NODES]
 
 
 @substitute_in_graph(PyTreeSpec.num_children, can_constant_fold_through=True)
@@ -71,9 +70,8 @@ def is_leaf(self: PyTreeSpec, /, *, strict: bool = True) -> Any:
 
 @substitute_in_graph(PyTreeSpec.is_one_level, can_constant_fold_through=True)
 def is_one_level(self: PyTreeSpec, /) -> Any:
-    nodes, _, _ = state_of(self)
-    root = nodes[-1]
-    return root[ARITY] == root[NUM_LEAVES] == len(nodes) - 1
+    root = _root_of(self)
+    return root[ARITY] == root[NUM_LEAVES] == root[NUM_NODES] - 1
 
 
 @substitute_in_graph(PyTreeSpec.entries, can_constant_fold_through=True)

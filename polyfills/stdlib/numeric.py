@@ -9,19 +9,17 @@ from polyfills.registry import untraceable
 from polyfills.stdlib._support import MAX_WORD, MIN_WORD, MISSING, as_double, folded, replaces
 
 _REALS = (int, float, bool)
-_UNSUMMABLE = (str, bytes, bytearray)
 
 
 @replaces(builtins.sum, pure=True)
 def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
     """C goes through ints, then floats, then anything, and never returns to an earlier stage."""
     iterator = iter(iterable)
-    if isinstance(start, _UNSUMMABLE):
-        if issubclass(type(start), str):
-            raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
-        for kind in (bytes, bytearray):
-            if issubclass(type(start), kind):
-                raise TypeError(f"sum() can't sum {kind.__name__} [use b''.join(seq) instead]")
+    if issubclass(type(start), str):
+        raise TypeError("sum() can't sum strings [use ''.join(seq) instead]")
+    if issubclass(type(start), (bytes, bytearray)):
+        name = "bytes" if isinstance(start, bytes) else "bytearray"
+        raise TypeError(f"sum() can't sum {name} [use b''.join(seq) instead]")
     total = start
     if type(total) is int and MIN_WORD <= total <= MAX_WORD:
         while (item := next(iterator, MISSING)) is not MISSING:

@@ -8,6 +8,7 @@ from typing import Any
 
 from polyfills.naming import type_name
 from polyfills.stdlib._support import COMPARISONS, MISSING, AnyFunction, Comparison, replaces
+from polyfills.stdlib.reductions import count_of
 
 
 def _bound(index: Any, length: int) -> int:
@@ -29,11 +30,7 @@ def _register_searches(base: Any) -> None:
 
     @replaces(base.count, pure=True)
     def count(self: Any, value: object, /) -> int:
-        matches = 0
-        for item in items_of(self):
-            if item is value or item == value:
-                matches += 1
-        return matches
+        return count_of(items_of(self), value)
 
     @replaces(base.index, pure=True)
     def index(self: Any, value: object, start: Any = 0, stop: Any = sys.maxsize, /) -> int:
