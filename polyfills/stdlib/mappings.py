@@ -17,8 +17,9 @@ _store = dict.__setitem__
 
 def _merge(self: Dict, mapping: Any) -> None:
     kind = type(mapping)
-    if kind is dict or (issubclass(kind, dict) and kind.__iter__ is dict.__iter__):
-        for key, value in dict.items(mapping):
+    base: Any = dict if issubclass(kind, dict) else frozendict
+    if kind is base or (issubclass(kind, base) and kind.__iter__ is base.__iter__):
+        for key, value in base.items(mapping):
             _store(self, key, value)
     else:
         for key in list(mapping.keys()):

@@ -60,7 +60,7 @@ def dict_repr(self: dict[Any, Any]) -> str:
     return "{" + ", ".join(entries) + "}"
 
 
-@_shows(frozendict, again="{...}")
+@_shows(frozendict, again="{name}({...})")
 def frozendict_repr(self: Any) -> str:
     return f"{_label(self)}({dict(frozendict.items(self)) or ''})"
 

@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import importlib
+import math
 import operator
 import re
 import sys
@@ -16,7 +18,7 @@ import pytest
 import torch
 
 import tracer
-from tests.tracer.support import Graphs, whole
+from tests.tracer.support import Graphs, outcome, whole
 
 NOT_GIVEN = sentinel("NOT_GIVEN")
 
@@ -282,3 +284,147 @@ def test_a_partial_in_a_class_binds_as_a_method_does():
         return x + 1, instance.counted(1), Binding.counted(1), instance.chained(1)
 
     assert whole(count)(torch.ones(1), Binding())[1:] == count(0, Binding())[1:] == (2, 1, 3)
+
+
+class Overriding(frozendict):
+    def keys(self):
+        return ["a"]
+
+    def __getitem__(self, key):
+        return 99
+
+
+class Converting(int):
+    def __float__(self):
+        return 9.0
+
+    def __rdivmod__(self, other):
+        return "reflected"
+
+
+class Power(enum.IntEnum):
+    FOUR = 4
+
+    def __rpow__(self, other, modulus=None):
+        return "reflected"
+
+
+class Text(str):
+    pass
+
+
+class Unusual:
+    def __index__(self):
+        return 3
+
+    def __round__(self, *digits):
+        return digits
+
+    def __len__(self):
+        raise KeyError("asked for a length")
+
+    def __iter__(self):
+        return iter([1])
+
+    @classmethod
+    @property
+    def chained(cls):
+        return 1
+
+
+class Buffer:
+    def __buffer__(self, flags):
+        return memoryview(b"12")
+
+
+VIEW = frozendict(a=1).keys()
+FAILED_IMPORT = ImportError("failed", name="absent")
+
+
+def changed(owner, **attributes):
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+    return owner
+
+
+def new_annotated():
+    def annotated(a: int): ...
+
+    return annotated
+
+
+def new_property():
+    class Local:
+        size = property(len)
+
+    return Local.size
+
+
+def inside_itself():
+    frozen = frozendict(a=[])
+    frozen["a"].append(frozen)
+    return frozen
+
+
+def counting():
+    yield 1
+
+
+CAPTURED = {
+    "tuple asks for no length": lambda: tuple(Unusual()),
+    "annotations drop annotate": lambda: changed(new_annotated(), __annotations__={}).__annotate__,
+    "property name": lambda: new_property().__name__,
+    "copied property name": lambda: new_property().setter(print).__name__,
+    "property keeps its getter": lambda: property(len).getter(None).fget,
+    "mapping of a view": lambda: frozendict(a=1).items().mapping,
+    "mapping of an outside view": lambda: VIEW.mapping,
+    "frozendict inside itself": lambda: repr(inside_itself()),
+    "repr of an ImportError": lambda: repr(ImportError("failed", name="absent", path="here")),
+    "changed fields": lambda: str(changed(OSError("failed"), errno=2, strerror="absent")),
+    "empty options": lambda: (list(map(max, "ab", "c", strict=[])), list(zip("ab", "c", strict=[]))),
+    "empty last": lambda: collections.OrderedDict(a=1, b=2).popitem([]),
+    "floor by index": lambda: (math.floor(Unusual()), math.ceil(Unusual())),
+    "round to None": lambda: round(Unusual(), None),
+    "empty format": lambda: object.__format__(1, Text()),
+}
+MAY_BREAK = {
+    "annotate drops annotations": lambda: (
+        changed(new_annotated(), __annotations__={}, __annotate__=lambda _: {"b": 1}).__annotations__
+    ),
+    "no annotations": lambda: changed(new_annotated(), __annotations__=None).__annotations__,
+    "annotate is not callable": lambda: changed(new_annotated(), __annotate__=3) is None,
+    "classmethod of a property": lambda: Unusual.chained,
+    "method of None": lambda: types.MethodType(counting, None),
+    "merging skips overrides": lambda: ({**Overriding(b=1)}, (lambda **named: named)(**Overriding(b=1))),
+    "outside ImportError": lambda: repr(FAILED_IMPORT),
+    "changed arguments": lambda: changed(StopIteration(1), args=(2,)).value,
+    "stopping a new generator": lambda: counting().throw(StopIteration(3)),
+    "own conversion": lambda: (math.sqrt(Converting(4)), float.from_number(Converting(4))),
+    "own arithmetic": lambda: (divmod(1, Converting(4)), pow(2, Power.FOUR, 5)),
+    "interning a subclass": lambda: sys.intern(Text("a")),
+    "int of a buffer": lambda: int(Buffer()),
+}
+
+
+@pytest.mark.parametrize("name", [*CAPTURED, *MAY_BREAK])
+def test_what_c_does_is_followed(name):
+    case = (CAPTURED | MAY_BREAK)[name]
+
+    def function(x):
+        return x + 1, outcome(case)
+
+    compiled = tracer.compile(function, backend="eager", fullgraph=name in CAPTURED)
+    same(compiled(torch.ones(1)), function(torch.ones(1)))
+
+
+def test_what_leaves_the_graph_keeps_what_c_gave_it():
+    _, size, view = whole(lambda x: (x + 1, new_property(), frozendict(a=1).keys()))(torch.ones(1))
+    assert (size.__name__, type(view.mapping.copy())) == ("size", frozendict)
+
+
+@pytest.mark.parametrize("case", [lambda x: ~(x.dim() == 1), lambda x: counting().throw(KeyError, KeyError())])
+def test_a_deprecated_step_warns_in_each_call(case):
+    compiled = tracer.compile(lambda x: outcome(case, x + 1), backend="eager")
+    for _ in range(2):
+        with pytest.warns(DeprecationWarning):
+            compiled(torch.ones(1))

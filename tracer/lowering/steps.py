@@ -92,7 +92,7 @@ def bind_to_frame(
                 found[name] = load_cell(slots[index])
         return found
 
-    def run_source(source: Any, globals: Any = None, locals: Any = None, **options: Any) -> Any:
+    def run_source(source: Any, /, globals: Any = None, locals: Any = None, **options: Any) -> Any:
         if globals is None:
             globals, locals = namespace, variables() if locals is None else locals
         return FunctionType(caller_like(code), namespace)(function, (source, globals, locals), options)
@@ -167,10 +167,7 @@ def make_list(*items: Any) -> list[Any]:
 
 
 def make_dict(*keys_and_values: Any) -> dict[Any, Any]:
-    result = {}
-    for index in range(0, len(keys_and_values), 2):
-        result[keys_and_values[index]] = keys_and_values[index + 1]
-    return result
+    return {keys_and_values[index]: keys_and_values[index + 1] for index in range(0, len(keys_and_values), 2)}
 
 
 def concatenate(*parts: str) -> str:
@@ -186,7 +183,8 @@ def merge_mapping(target: dict[Any, Any], mapping: Any) -> None:
 def merge_keywords(target: dict[Any, Any], mapping: Any, callee: Any) -> None:
     if not hasattr(mapping, "keys"):
         raise TypeError(f"Value after ** must be a mapping, not {qualified_name(type(mapping))}")
-    for key, value in dict(mapping).items() if isinstance(mapping, dict) else [(k, mapping[k]) for k in mapping.keys()]:  # noqa: SIM118
+    is_dict = isinstance(mapping, (dict, frozendict))
+    for key, value in dict(mapping).items() if is_dict else [(k, mapping[k]) for k in mapping.keys()]:  # noqa: SIM118
         if key in target:
             problem = f"got multiple values for keyword argument {key!r}"
             raise TypeError(f"{_callee_name(callee)} {problem}")

@@ -12,6 +12,7 @@ from tracer.heap.values import Obj, Value
 from tracer.lowering.routine import DONE
 from tracer.machine.frame import Frame
 from tracer.rules.defining import indivisible, intrinsic, rule
+from tracer.rules.python.conversions import as_flag
 from tracer.rules.python.cursors import is_plain, take_from_each, uneven
 from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
@@ -39,14 +40,14 @@ def _adapter(space: Space, cls: type, *parts: Value) -> Value:
 
 @rule(zip)
 def _zip(space: Space, *iterables: Value, strict: Value = False) -> Outcome:
-    return _make_adapter(space, zip, (bool(space.concrete(strict)),), iterables)
+    return _make_adapter(space, zip, (as_flag(space, strict),), iterables)
 
 
 @rule(map)
 def _map(space: Space, function: Value, first: Value, *rest: Value, **strict: Value) -> Outcome:
     if strict:
         space.native(map, len, (), **strict)
-    return _make_adapter(space, map, (function, any(map(space.concrete, strict.values()))), (first, *rest))
+    return _make_adapter(space, map, (function, as_flag(space, strict.get("strict"))), (first, *rest))
 
 
 @rule(filter)

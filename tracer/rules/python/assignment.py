@@ -14,10 +14,13 @@ from tracer.space import rulebook
 from tracer.space.rulebook import DECLINED, Outcome, Rule
 from tracer.space.space import Space
 
+_ANNOTATIONS, _ANNOTATE = (vars(types.FunctionType)[name] for name in ("__annotations__", "__annotate__"))
 _ALLOWED_IN_FIELDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("__cause__", "__context__"), (BaseException, types.NoneType)),
     **dict.fromkeys(("__name__", "__qualname__"), (str,)),
-    **dict.fromkeys(("__kwdefaults__", "__annotations__"), (dict, types.NoneType)),
+    "__kwdefaults__": (dict, types.NoneType),
+    "__annotations__": (dict,),
+    "__annotate__": (types.FunctionType, types.NoneType),
     **dict.fromkeys(("message", "exceptions"), ()),
     "__traceback__": (types.TracebackType, types.NoneType),
     "__defaults__": (tuple, types.NoneType),
@@ -120,5 +123,9 @@ def _store_field(space: Space, descriptor: Any, owner: Value, value: Value = MIS
         raise Unsupported(f"`{name}` of a {space.type_name(owner)} is changed")
     if value is MISSING and space.member(owner, name) is MISSING:
         raise space.error(AttributeError, name)
+    if descriptor is _ANNOTATIONS:
+        space.store_member(owner, "__annotate__", None)
+    elif descriptor is _ANNOTATE and (owner.source or "__annotations__" in (owner.members or ())):
+        raise Unsupported("`__annotate__` is set on a function that may have annotations, which it would drop")
     space.store_member(owner, name, value)
     return None

@@ -56,6 +56,11 @@ def truth(space: Space, value: Value = False) -> Outcome:
     return space.then(_len(space, value), bool)
 
 
+def as_flag(space: Space, value: Value) -> bool:
+    """The truth of an argument that C reads as an option."""
+    return bool(space.result_of(bool, space.concrete(value)))
+
+
 @rule(operator.not_)
 def _not(space: Space, value: Value) -> Outcome:
     result = truth(space, value)
@@ -103,14 +108,15 @@ def _number_conversion(function: Any, cls: type, methods: str, complaint: str) -
         for name in methods.split():
             result = space.call_special(value, name)
             if result is not MISSING:
-                expected = float if name == "__float__" else int
-                if function in (math.floor, math.ceil, math.trunc):
-                    return space.then(result, function) if expected is float else result
-                return space.then(checked(space, value, name, expected, result), cls)
+                if name in ("__floor__", "__ceil__", "__trunc__"):
+                    return result
+                result = checked(space, value, name, float if name == "__float__" else int, result)
+                is_rounded = function in (math.floor, math.ceil)
+                return space.then(space.then(result, float), function) if is_rounded else space.then(result, cls)
         if issubclass(space.type_of(value), str):
             return space.call(function, (space.contents(value),))
         is_ordinary = kinds.native_base(given) in (object, type(None), *kinds.CONTAINERS)
-        if not is_ordinary:
+        if not is_ordinary or space.classes.lookup(given, "__buffer__") is not MISSING:
             raise Unsupported(f"`{function.__name__}` is given a {given.__name__}")
         raise space.type_error(complaint, value)
 
@@ -121,8 +127,8 @@ _number_conversion(
     "int() argument must be a string, a bytes-like object or a real number, not '{}'",
 )  # fmt: skip
 _number_conversion(float, float, "__float__ __index__", "float() argument must be a string or a real number, not '{}'")
-_number_conversion(math.floor, int, "__floor__ __float__", "must be real number, not {}")
-_number_conversion(math.ceil, int, "__ceil__ __float__", "must be real number, not {}")
+_number_conversion(math.floor, int, "__floor__ __float__ __index__", "must be real number, not {}")
+_number_conversion(math.ceil, int, "__ceil__ __float__ __index__", "must be real number, not {}")
 _number_conversion(math.trunc, int, "__trunc__", "type {} doesn't define __trunc__ method")
 
 

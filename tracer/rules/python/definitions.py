@@ -15,11 +15,12 @@ from tracer.errors import BreakEarlier, Unsupported
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.machine.frame import Frame
 from tracer.rules.defining import indivisible, intrinsic, method, rule
-from tracer.rules.python.instances import allocate
+from tracer.rules.python.instances import allocate, remake
 from tracer.space.rulebook import DECLINED, RECIPES, Outcome
 from tracer.space.space import Space
 
 _PROPERTY_PARTS = ("fget", "fset", "fdel")
+_NAMED_PARTS = ("__name__", *_PROPERTY_PARTS)
 _METACLASSES = (type, type(torch.autograd.Function))
 _KEPT_REAL = ("__slots__", "__module__", "__qualname__", "__doc__")
 
@@ -68,6 +69,8 @@ def _create(space: Space, name: Value, bases: tuple[type, ...], namespace: Obj, 
         kind = space.type_of(value)
         if key == "__del__" or (kind is not property and space.classes.lookup(kind, "__set_name__") is not MISSING):
             raise BreakEarlier(step, Unsupported(f"`{key}` of a new class needs a real class"))
+        if kind is property:  # as its `__set_name__` does
+            space.store_member(space.as_object(value), "__name__", key)
         hollow[key] = None if kind is types.NoneType else _placeholder
         if key in _IMPLICIT and kind is types.FunctionType:
             values[key] = space.new(_IMPLICIT[key], None, __func__=value)
@@ -119,20 +122,21 @@ def _init_property(
     return None
 
 
-def _make_property(cls: Any, *parts: Any) -> Any:
-    made = property.__new__(cls)
-    property.__init__(made, *parts)
+def _make_property(cls: Any, doc: Any, name: str | None, *parts: Any) -> Any:
+    made = remake(cls, *parts, doc)
+    if name is not None:
+        made.__name__ = name
     return made
 
 
 def _replace_part(part: str, space: Space, original: Obj, function: Value) -> Outcome:
-    parts = {each: space.member(original, each) for each in _PROPERTY_PARTS}
     if original.source is not None or original.cls is not property:  # where its doc came from is hidden
         return DECLINED
-    return space.call(property, (), parts | {part: function, "doc": original.data})
+    kept = {name: value for name, value in (original.members or {}).items() if name in _NAMED_PARTS}
+    return space.new(property, original.data, **(kept if space.force(function) is None else kept | {part: function}))
 
 
 for _name, _part in zip(("getter", "setter", "deleter"), _PROPERTY_PARTS, strict=True):
     method(property, _name)(functools.partial(_replace_part, _part))
 
-RECIPES[property] = lambda _, it: (_make_property, it.cls, *map((it.members or {}).get, _PROPERTY_PARTS), it.data)
+RECIPES[property] = lambda _, it: (_make_property, it.cls, it.data, *map((it.members or {}).get, _NAMED_PARTS))

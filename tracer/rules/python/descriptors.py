@@ -61,7 +61,10 @@ def bind_c_descriptor(space: Space, kind: type, attribute: Value, owner: Value, 
     if kind is types.ClassMethodDescriptorType:
         return Bound(attribute, cls)
     if kind is classmethod:
-        return Bound(space.member(space.as_object(attribute), "__func__"), cls)
+        function = space.member(space.as_object(attribute), "__func__")
+        if not space.call(callable, (function,)):
+            raise Unsupported("a class method is made of something that cannot be called")
+        return Bound(function, cls)
     if owner is MISSING or kind is types.MethodType:
         return attribute
     if kind in kinds.FIELD_DESCRIPTORS:

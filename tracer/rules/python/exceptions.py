@@ -12,7 +12,7 @@ from tracer.lowering import steps
 from tracer.machine.frame import handled_exception
 from tracer.machine.native import call_site, traceback_at
 from tracer.rules.defining import family, method, rule, traced
-from tracer.rules.python.instances import allocate
+from tracer.rules.python.instances import allocate, remake
 from tracer.space import rulebook
 from tracer.space.folding import Folder, NotStatic
 from tracer.space.rulebook import DECLINED, RECIPES, Outcome, Rule
@@ -51,7 +51,7 @@ def _blank(cls: type, args: tuple[Any, ...]) -> Any:
 def _describe(slot: Any, space: Space, error: Value) -> Outcome:
     error = space.as_object(error)
     if kinds.native_base(error.cls).__base__ in (UnicodeError, BaseExceptionGroup) or (
-        error.source and issubclass(error.cls, _INSPECT_ARGUMENTS)
+        error.source and issubclass(error.cls, (*_INSPECT_ARGUMENTS, ImportError))
     ):
         return DECLINED  # its fields decide its text
     args = space.contents(error)
@@ -59,6 +59,8 @@ def _describe(slot: Any, space: Space, error: Value) -> Outcome:
         return space.call(str, args)
     try:
         lookalike = _blank(error.cls, Folder(space).to_real(args))
+        for name in (error.members or {}).keys() & vars(slot.__objclass__).keys() - _FIELDS.keys():
+            setattr(lookalike, name, Folder(space).to_real(space.member(error, name)))
     except NotStatic:
         if slot is BaseException.__str__:
             return space.call(str, (args,))
@@ -83,6 +85,8 @@ def _store_args(space: Space, error: Obj, args: Value) -> None:
     args = space.force(args)
     if type(args) is not tuple:
         raise Unsupported("the arguments of an exception are set to something other than a tuple")
+    if not error.source and issubclass(error.cls, (*_INSPECT_ARGUMENTS, ImportError, StopIteration, SystemExit)):
+        raise Unsupported("the arguments of a new exception are changed, and its fields keep the old ones")
     space.store_member(error, "args", args)
     error.data = args
 
@@ -98,14 +102,7 @@ rulebook.SETTERS[id(_FIELDS["__cause__"])] = _store_cause
 rulebook.PROTOTYPES[BaseException] = lambda space, error, _: _blank(error.cls, error.data)
 
 
-def _make_exception(cls: Any, *args: Any) -> Any:
-    base = kinds.native_base(cls)
-    made = base.__new__(cls, *args)
-    base.__init__(made, *args)
-    return made
-
-
-RECIPES[BaseException] = lambda _, made: (_make_exception, made.cls, *made.data)
+RECIPES[BaseException] = lambda _, made: (remake, made.cls, *made.data)
 RECIPES[types.TracebackType] = lambda space, it: (traceback_at, space.pinned(call_site(*it.data[:2])), it.data[2])
 method(BaseException, "with_traceback")(lambda space, it, entry: space.store_member(it, "__traceback__", entry) or it)
 method(BaseException, "add_note")(lambda space, error, note: space.call(_add_note, (error, note)))

@@ -28,8 +28,15 @@ def _as_dict_does(name: str, space: Space, frozen: Obj, *args: Value) -> Outcome
     return space.call(getattr(dict, name), (_inner(space, frozen), *args))
 
 
-for _name in "__getitem__ __contains__ __len__ __iter__ __reversed__ __eq__ __ne__ get keys values items".split():
+def _view(cls: type, space: Space, frozen: Obj) -> Value:
+    """A view of the inner dict, which also holds the mapping that the program may ask it for."""
+    return space.new(cls, (_inner(space, frozen), frozen))
+
+
+for _name in "__getitem__ __contains__ __len__ __iter__ __reversed__ __eq__ __ne__ get".split():
     method(frozendict, _name)(functools.partial(_as_dict_does, _name))
+for _name in ("keys", "values", "items"):
+    method(frozendict, _name)(functools.partial(_view, type(getattr({}, _name)())))
 method(frozendict, "copy")(lambda space, frozen: frozen if frozen.cls is frozendict else DECLINED)
 
 

@@ -74,8 +74,8 @@ rulebook.GETTERS[id(vars(types.FunctionType)["__globals__"])] = lambda space, it
 
 @rule(types.MethodType)
 def _make_method(space: Space, function: Value, owner: Value) -> Value:
-    if space.type_of(function) is not types.FunctionType:
-        raise Unsupported("a method is made of something that is not a Python function")
+    if space.type_of(function) is not types.FunctionType or space.type_of(owner) is types.NoneType:
+        raise Unsupported("a method is made of something other than a Python function and an instance")
     return Bound(function, owner)
 
 

@@ -43,14 +43,13 @@ def _send(space: Space, generator: Obj, sent: Value) -> Outcome:
 
 
 @method(types.GeneratorType, "throw")
-def _throw(space: Space, generator: Obj, *error: Value) -> Outcome:
-    return DECLINED if generator.source else space.call(_normalize_then_throw, (generator, *error))
+def _throw(space: Space, generator: Obj, error: Value) -> Outcome:
+    """The form with a value and a traceback, at which Python warns, has no rule."""
+    return DECLINED if generator.source else space.call(_normalize_then_throw, (generator, error))
 
 
 @indivisible
-def _normalize_then_throw(generator: Any, error: Any, value: Any = None, traceback: Any = None) -> Any:
-    if value is not None:
-        error = value if isinstance(value, error) else error(value)
+def _normalize_then_throw(generator: Any, error: Any) -> Any:
     error = error() if isinstance(error, type) and issubclass(error, BaseException) else error
     if not isinstance(error, BaseException):
         untraceable("`throw` is given something that makes no exception")
@@ -62,6 +61,8 @@ def _throw_into(space: Space, generator: Obj, error: Value) -> Outcome:
     frame: GeneratorFrame = generator.data
     if frame.state is State.SUSPENDED and frame.routine.ops[frame.pc - 1] == (op.YIELD, True, None):
         return resume(space, generator, space.new(_Thrown, error), Resumer.SEND)
+    if frame.state is State.CREATED and issubclass(space.type_of(error), StopIteration):
+        raise Unsupported("StopIteration is thrown into a generator that has not started, which lets it through")
     if frame.state is not State.FINISHED:
         resume(space, generator, None, Resumer.SEND)
         space.frames.append(frame)

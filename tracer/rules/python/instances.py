@@ -35,6 +35,14 @@ def allocate(space: Space, cls: Value, base: type, data: Any = None) -> Obj:
     return space.new(cls, data)
 
 
+def remake(cls: type, *args: Any) -> Any:
+    """A real instance that only its C base class has had a hand in."""
+    base = kinds.native_base(cls)
+    made = base.__new__(cls, *args)
+    base.__init__(made, *args)
+    return made
+
+
 @method(type, "__call__")
 def _instantiate(space: Space, cls: type, /, *args: Value, **kwargs: Value) -> Outcome:
     new = space.classes.lookup(cls, "__new__")

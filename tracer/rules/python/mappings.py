@@ -9,6 +9,7 @@ from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering import steps
 from tracer.machine.frame import Frame
 from tracer.rules.defining import itself, method, rule, traced
+from tracer.rules.python.conversions import as_flag
 from tracer.rules.python.cursors import cursor
 from tracer.rules.python.iterators import drain
 from tracer.rules.python.keys import keyed
@@ -136,12 +137,12 @@ def _setdefault_by_overrides(mapping: Any, key: Any, default: Any = None) -> Any
 def _move_to_end(space: Space, mapping: Obj, key: Value, last: Value = True) -> None:
     if key not in space.contents(mapping):
         raise space.error(KeyError, key)
-    space.mutate(mapping, "move_to_end", key, bool(space.concrete(last)))
+    space.mutate(mapping, "move_to_end", key, as_flag(space, last))
 
 
 method(dict, "popitem")(lambda space, mapping: space.native(space.mutate, mapping, "popitem"))
 method(OrderedDict, "popitem")(
-    lambda space, mapping, last=True: space.native(space.mutate, mapping, "popitem", bool(space.concrete(last)))
+    lambda space, mapping, last=True: space.native(space.mutate, mapping, "popitem", as_flag(space, last))
 )
 method(_DICTS, "clear")(lambda space, mapping: space.mutate(mapping, "clear"))
 
@@ -150,7 +151,7 @@ def _view_rules(base: type[Any], name: str) -> None:
     make = vars(base)[name]
     cls = type(make(base()))
     method(base, name)(lambda space, mapping: space.new(cls, (mapping,)))
-    RECIPES[cls] = lambda _, view: (make, *view.data)
+    RECIPES[cls] = lambda _, view: (vars(frozendict)[name] if view.data[1:] else make, view.data[-1])
 
     def iterate(maker: Any) -> Rule:
         return lambda space, view: cursor(space, maker, view, make(space.contents(_mapping_of(space, view))))
@@ -159,7 +160,11 @@ def _view_rules(base: type[Any], name: str) -> None:
     method(cls, "__reversed__")(iterate(reversed))
     method(cls, "__len__")(lambda space, view: space.length(_mapping_of(space, view)))
     if base is dict:
-        rulebook.GETTERS[id(vars(cls)["mapping"])] = lambda space, it: space.new(MappingProxyType, space.contents(it))
+        rulebook.GETTERS[id(vars(cls)["mapping"])] = _proxy_of_view
+
+
+def _proxy_of_view(space: Space, view: Obj) -> Value:
+    return DECLINED if view.source else space.new(MappingProxyType, view.data[-1:])
 
 
 def _mapping_of(space: Space, view: Obj) -> Value:

@@ -153,7 +153,11 @@ def _unary(function: Any, name: str, complaint: str) -> None:
     def apply(space: Space, value: Value, *rest: Value, **digits: Value) -> Outcome:
         if digits:
             return apply(space, value, *rest, digits["ndigits"]) if list(digits) == ["ndigits"] else DECLINED
+        if function is round and len(rest) == 1 and space.type_of(rest[0]) is types.NoneType:
+            rest = ()
         operands = [space.force(each) for each in (value, *rest)]
+        if function is operator.invert and type(operands[0]) is bool:
+            raise Unsupported("`~` is applied to a bool, at which Python warns", "Use `not`.")
         if numbers.are_variable_numbers(operands):
             return numbers.compute(space, function, operands)
         if type(operands[0]) in kinds.SCALARS and (folded := space.fold(function, operands, {})) is not DECLINED:
@@ -174,8 +178,6 @@ _unary(round, "__round__", "type {} doesn't define __round__ method")
 
 @rule(pow)
 def _pow(space: Space, base: Value, exp: Value, mod: Value = None) -> Outcome:
-    if mod is not None and Obj in map(type, map(space.force, (base, exp, mod))):
-        raise Unsupported("`pow` is given a modulus and an instance of a subclass")
     return space.call(operator.pow, (base, exp)) if mod is None else DECLINED
 
 

@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy
 import torch
 
+from tracer.errors import Unsupported
 from tracer.heap import kinds
 from tracer.heap.values import NOT_IMPLEMENTED, Obj, Value, is_class
 from tracer.rules.defining import family, function_rule
@@ -35,6 +36,7 @@ _CLASSES = kinds.ATOMS | {slice, torch.Size, re.Match}
 _ANNOTATIONS = (type, types.GenericAlias, types.UnionType)
 _NUMPY_REDUCTIONS = ("prod", "sum", "mean", "min", "max", "round", "clip", "all", "any")
 _IMPURE_METHODS = "__get__ __set__ __delete__ __enter__ __exit__ __getattribute__ __setattr__ __delattr__".split()
+_ASKED_BY_C = "__index__ __float__ __complex__ __bytes__ __divmod__ __rdivmod__ __pow__ __rpow__".split()
 _PRINTING = ("__repr__", "__str__", "__format__")
 _COMBINING = ("__or__", "__ror__", "__getitem__")
 _COMPARISONS = frozenset(f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge"))
@@ -48,11 +50,13 @@ def _fold_function(function: Any) -> Rule:
         operands = [space.force(arg) for arg in args]
         if is_arithmetic and not kwargs and numbers.are_variable_numbers(operands):
             return numbers.compute(space, function, operands)
+        if function is sys.intern:  # which refuses a subclass
+            return space.fold(function, args, kwargs)
         if function is range:  # whose length, if it comes from a tensor, decides a loop
             operands = [*map(space.concrete, operands)]
         if function is torch.finfo and not args:
             space.graph.modes.expect_same_state()  # it reads the default dtype
-        return _fold_quietly(space, function, [_unwrapped(space, each) for each in operands], kwargs)
+        return _fold_quietly(space, function, [_argument(space, each) for each in operands], kwargs)
 
     return fold
 
@@ -73,6 +77,16 @@ def _unwrapped(space: Space, value: Value) -> Value:
     return value
 
 
+def _argument(space: Space, value: Value) -> Value:
+    """As `_unwrapped`, where C would first ask the value to convert itself."""
+    plain = _unwrapped(space, value)
+    if plain is not space.force(value):
+        cls, base = space.type_of(value), space.type_of(plain)
+        if any(space.classes.lookup(cls, name) is not space.classes.lookup(base, name) for name in _ASKED_BY_C):
+            raise Unsupported(f"C is given a {cls.__name__}, which has arithmetic or conversions of its own")
+    return plain
+
+
 def _fold_method(descriptor: Any) -> Rule:
     cls, name = descriptor.__objclass__, descriptor.__name__
     is_operator = type(descriptor) is types.WrapperDescriptorType and (
@@ -84,7 +98,7 @@ def _fold_method(descriptor: Any) -> Rule:
             return joined
         if cls is range and name in ("__contains__", "count", "index") and Obj in map(type, map(space.force, args)):
             return DECLINED  # C asks a subclass for its `__eq__`
-        operands = [_unwrapped(space, arg) for arg in args]
+        operands = [(_argument if at and not is_operator else _unwrapped)(space, arg) for at, arg in enumerate(args)]
         is_bare_format = name == "__format__" and operands[1:] == [""] and cls in (str, int, float)
         if is_bare_format and space.type_of(args[0]) is not cls:
             return space.call(str, args[:1])  # C asks a subclass for its `__str__`

@@ -16,7 +16,7 @@ from tracer.lowering import steps
 from tracer.lowering.routine import DONE
 from tracer.machine.frame import Frame
 from tracer.rules.defining import family, itself, method, rule, traced
-from tracer.rules.python.instances import allocate
+from tracer.rules.python.instances import allocate, remake
 from tracer.rules.python.iterators import drain
 from tracer.settings import config
 from tracer.space.rulebook import DECLINED, RECIPES, Outcome
@@ -237,13 +237,7 @@ def _init_deque(space: Space, sequence: Obj, iterable: Value = (), maxlen: Value
     return space.call(_refill, (deque, sequence, iterable))
 
 
-def _make_deque(cls: Any, maxlen: int | None) -> Any:
-    made = deque.__new__(cls)
-    deque.__init__(made, (), maxlen)
-    return made
-
-
-RECIPES[deque] = lambda _, made: (_make_deque, made.cls, made.data.maxlen)
+RECIPES[deque] = lambda _, made: (remake, made.cls, (), made.data.maxlen)
 
 
 @rule(tuple)
@@ -251,7 +245,11 @@ def _tuple(space: Space, iterable: Value = ()) -> Outcome:
     if type(iterable) is tuple or space.type_of(iterable) is tuple:
         return iterable
     items = drain(space, iterable)
-    return space.then(_list(space, iterable), tuple) if items is None else tuple(items)
+    return space.call(_gather, (iterable,)) if items is None else tuple(items)
+
+
+def _gather(iterable: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple([item for item in iterable])  # unlike `list`, `tuple` asks for no length
 
 
 @rule(tuple.__new__)

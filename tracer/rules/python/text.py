@@ -69,7 +69,7 @@ def _escape(text: str) -> str:
 def _default_format(space: Space, value: Value, spec: Value) -> Outcome:
     if not issubclass(space.type_of(spec), str):
         return DECLINED
-    if space.force(spec):
+    if space.contents(space.force(spec)):
         raise space.type_error("unsupported format string passed to {}.__format__", value)
     return _str(space, value)
 
@@ -127,7 +127,8 @@ def _percent(space: Space, template: Value, values: Value) -> Value:
     has_variables = not kinds_given <= kinds.SCALARS and kinds_given <= kinds.SCALARS | numbers.VARIABLES
     if type(template) is not str or not has_variables:
         return DECLINED
-    space.native(_format_parts, template, *[it if type(it) in kinds.SCALARS else space.type_of(it)(1) for it in parts])
+    samples = tuple([it if type(it) in kinds.SCALARS else space.type_of(it)(1) for it in parts])
+    space.native(str.__mod__, template, samples if type(values) is tuple else samples[0])
     return Deferred(space.step, _format_parts, (template, *parts), None)
 
 
