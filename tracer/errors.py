@@ -64,6 +64,14 @@ class InternalWarning(RuntimeWarning):
     """A bug in polytrace, for which a call runs as plain Python."""
 
 
+class OperationFails(Exception):
+    """The operation raises `error` on tensors with this metadata. If that is not certain, it is very likely."""
+
+    def __init__(self, error: Exception, is_certain: bool) -> None:
+        self.error = error
+        self.is_certain = is_certain
+
+
 class BreakEarlier(Exception):
     """What an earlier step made cannot cross the end of this capture, so the graph must break at that step."""
 

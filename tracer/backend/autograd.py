@@ -1,6 +1,7 @@
 """One node of autograd for a compiled piece, which behaves as the piece's own operations would."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -93,24 +94,25 @@ def _go_part_way(ctx: Any, piece: Differentiable, gradients: Gradients) -> Gradi
         return piece.go_back(saved, gradients, keeper.release(ctx))
     with torch.no_grad():
         values = piece.go_back(saved, [*gradients], False)
-    replayed = piece.replay.run(ctx, keeper, kept, wanted, gradients)
-    return [
-        each if each is None else _with_history(it, each, has_changed)
-        for it, each in zip(values, replayed, strict=True)
-    ]
+    is_faithful = not has_changed and piece.replay.is_faithful(ctx)
+    replayed = piece.replay.run(ctx, kept, wanted, gradients)
+    return [*map(functools.partial(_with_history, is_faithful), values, replayed, strict=True)]
 
 
-def _with_history(value: Any, replayed: torch.Tensor, has_changed: bool) -> torch.Tensor:
-    """The kernel's gradient, since a replay may have read an input that was written to after the call."""
+def _with_history(is_faithful: bool, value: Any, replayed: torch.Tensor | None) -> torch.Tensor | None:
+    """The kernel's gradient, which is right even if the replay's inputs are no longer those of the call."""
+    if replayed is None:
+        return None
     gradient = replayed.clone()
     gradient.data = value
-    if has_changed and gradient.requires_grad:
+    if gradient.requires_grad and not is_faithful:
         gradient.register_hook(_refuse_second_derivative)
     return gradient
 
 
 def _refuse_second_derivative(gradient: torch.Tensor) -> None:
-    raise RuntimeError("a second derivative runs a compiled forward pass again, and an input has been written to since")
+    cause = "an input has been written to since, or the backend drew its own random numbers"
+    raise RuntimeError(f"a second derivative runs a compiled forward pass again, and cannot, because {cause}")
 
 
 def _sharing_memory(gradients: Gradients) -> list[int]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,13 +19,15 @@ class Replay:
         if template.is_random and torch.cuda.is_initialized():
             self.generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
 
-    def run(
-        self, ctx: Any, keeper: Keeper, kept: dict[int, torch.Tensor], wanted: Collection[int], seeds: Sequence[Any]
-    ) -> list[torch.Tensor | None]:
+    def is_faithful(self, ctx: Any) -> bool:
+        """Whether it would draw the same numbers, and the inputs that were too large to copy are as they were."""
         is_changed = any(version is not None and tensor._version != version for _, tensor, version in ctx.held)
-        if is_changed or (self.generators and not self._can_redraw):
-            cause = "an input has been written to since" if is_changed else "the backend drew its own random numbers"
-            raise RuntimeError(f"`create_graph=True` runs a compiled forward pass again, and cannot, because {cause}")
+        return not is_changed and (self._can_redraw or not self.generators)
+
+    def run(
+        self, ctx: Any, kept: dict[int, torch.Tensor], wanted: Callable[[int], bool], seeds: list[Any]
+    ) -> list[Any]:
+        keeper: Keeper = ctx.piece.keeper
         slots, inputs = self._template.key.slots, ctx.others[: keeper.first_output]
         known = kept | {position: tensor for position, tensor, _ in ctx.held}
         for at in keeper.inputs:
@@ -39,17 +41,13 @@ class Replay:
         for position, start in zip(starts, bridged, strict=False):
             inputs[position] = start
         outputs = self._forward(inputs, getattr(ctx, "random_states", ()))
-        pairs = [
-            (end, seed) for end, seed in zip(outputs, seeds, strict=True) if seed is not None and end.requires_grad
-        ]
-        asked, found = {position: inputs[position] for position in starts if position in wanted}, dict[int, Any]()
-        if pairs and asked:
-            roots, given = zip(*pairs, strict=True)
-            gradients = torch.autograd.grad(roots, [*asked.values()], given, create_graph=True, allow_unused=True)
-            found.update(zip(asked, gradients, strict=True))
+        given = {end: seed for end, seed in zip(outputs, seeds, strict=True) if seed is not None and end.requires_grad}
+        asked = {position: inputs[position] for position in starts if wanted(position)}
+        grad = functools.partial(torch.autograd.grad, create_graph=True, allow_unused=True)
+        gradients = grad([*given], [*asked.values()], [*given.values()]) if given and asked else ()
         for index, output in enumerate(map(outputs.__getitem__, real)):
             output.grad_fn.register_prehook(functools.partial(_divert, diverted, index, output.output_nr))
-        return [*map(found.get, range(len(inputs)))]
+        return [*map(dict(zip(asked, gradients, strict=False)).get, range(len(inputs)))]
 
     def _forward(self, inputs: list[Any], random_states: Sequence[torch.Tensor]) -> Sequence[Any]:
         with modes.applied(self._settings), contextlib.ExitStack() as stack:

@@ -3,7 +3,8 @@
 Plain autograd saves tensors for each operation, and minds their loss or change only if a pass gets to that operation.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -24,16 +25,13 @@ class Saving(NamedTuple):
 
     needs: Mapping[Positions, Positions]  # the inputs that some operations lead to, with what those save
     outputs: Sequence[int]  # that the program sees, and autograd saves
-    changeable: Collection[int]  # before the backward pass
-
-    @property
-    def saved(self) -> set[int]:
-        return {*positions for positions in self.needs.values()}
+    changeable: set[int]  # before the backward pass
+    saved: set[int]  # by any operation
 
 
 def saving_of(units: Units, piece: Piece, draft: Draft, pinned: Positions) -> Saving:
     if not piece.differentiable:
-        return Saving({}, (), ())
+        return Saving({}, (), set(), set())
     ends, count = [*draft.inputs, *draft.results], len(draft.inputs)
     places: dict[object, list[int]] = {}
     for position, node in enumerate(ends):
@@ -55,7 +53,7 @@ def saving_of(units: Units, piece: Piece, draft: Draft, pinned: Positions) -> Sa
     if loose := needed & changeable - pinned:  # the kernel may read these for any gradient
         needs[everything] = needs.get(everything, frozenset()) | loose
     seen = changeable.union(*[places.get(node, ()) for node in piece.outputs if node in units.graph.notes.watched])
-    return Saving(needs, sorted(position for position in needed & seen if position >= count), changeable)
+    return Saving(needs, sorted(position for position in needed & seen if position >= count), changeable, needed)
 
 
 class Keeper:
@@ -63,14 +61,12 @@ class Keeper:
 
     def __init__(self, saving: Saving, inputs: Sequence[Any], results: Sequence[Any], count: int) -> None:
         values, first_saved = [*inputs, *results], len(inputs) + count
-        tensors = [position for position, each in enumerate(values) if isinstance(each, torch.Tensor)]
-        unprotected = {*saving.changeable} - saving.saved
+        tensors = {position: each for position, each in enumerate(values) if isinstance(each, torch.Tensor)}
+        unprotected = saving.changeable - saving.saved
         exposed = {storage_of(values[position]) for position in unprotected}
         self.needs, self.outputs, self.first_output = saving.needs, saving.outputs, len(inputs)
         self.has_hooks = internals.top_saved_tensor_hooks(False) is not None
-        self.layouts = {
-            at: (values[at].shape, values[at].stride(), values[at].dtype, values[at].device) for at in tensors
-        }
+        self.layouts = {at: (it.shape, it.stride(), it.dtype, it.device) for at, it in tensors.items()}
         self._first_saved = first_saved
         self._others = [at for at in range(len(values)) if at not in self.layouts]
         self.for_kernel = [position for position in tensors if position >= first_saved]
@@ -118,14 +114,14 @@ class Keeper:
         shape, strides, dtype, device = self.layouts[position]
         return torch.empty_strided(shape, strides, dtype=dtype, device=device).zero_()
 
-    def wanted(self, ctx: Any) -> Positions:
-        """The inputs whose gradients the present pass is after."""
-        edges = zip(self.inputs, ctx.next_functions, strict=True)
-        return frozenset([position for position, (node, _) in edges if node and internals.is_wanted(node)])
+    def wanted(self, ctx: Any) -> Callable[[int], bool]:
+        """Tells whether the present pass is after the gradient of an input. Torch is slow to say that of a leaf."""
+        nodes = {position: node for position, (node, _) in zip(self.inputs, ctx.next_functions, strict=True)}
+        return functools.cache(lambda position: bool(nodes.get(position)) and internals.is_wanted(nodes[position]))
 
-    def for_part(self, ctx: Any, wanted: Positions) -> tuple[dict[int, torch.Tensor], bool]:
-        """What a pass to `wanted` can have, by position. Also tells whether something off its way has changed."""
-        met, spent, changed = {ends for ends in self.needs if ends & wanted}, set[Positions](), set[int]()
+    def for_part(self, ctx: Any, wanted: Callable[[int], bool]) -> tuple[dict[int, torch.Tensor], bool]:
+        """What such a pass can have, by position. Also tells whether something off its way has changed."""
+        met, spent, changed = {ends for ends in self.needs if any(map(wanted, ends))}, set[Positions](), set[int]()
         try:
             kept = dict(zip(self.kept, ctx.saved_tensors if self.kept else (), strict=True))
         except RuntimeError:
@@ -138,8 +134,9 @@ class Keeper:
             if not is_explained or met & spent or any(self.needs[ends] & changed for ends in met):
                 raise
         if not (internals.keeps_graph() or self.outputs or self.has_hooks):  # the engine is about to free it all
-            unlinked = {position: kept[position].detach() for position in self.for_kernel}
-            ctx.spared = (spent | met, kept | unlinked) if self.needs.keys() - spent - met else None
+            ctx.spared = None
+            if self.needs.keys() - spent - met:
+                ctx.spared = spent | met, kept | {position: kept[position].detach() for position in self.for_kernel}
         return kept, bool(changed)
 
     def _remains(self, ctx: Any) -> tuple[set[Positions], dict[int, torch.Tensor]]:

@@ -1,7 +1,7 @@
 """Prints facts as Python that checks each type before it loads through it.
 
 Values with the same facts, such as the layers of a model, share one loop or one generated function,
-so the source grows with the number of distinct things.
+so the source grows with the number of distinct things. Checks are `assert` statements, which parse the quickest.
 """
 
 import operator
@@ -28,7 +28,7 @@ def print_guard(facts: Facts, code: Source) -> tuple[list[str], list[str]]:
     texts: dict[Input | Probe, str] = {}
     for check in facts.checks:  # first, to learn what needs a variable
         if isinstance(check, Probe):
-            texts[check] = _require(code.fact(check, ""))
+            texts[check] = f"assert {code.fact(check, '')}"
         elif isinstance(check.step, Call):
             texts[check] = f"{code.variable(check)} = {code.term(check.step)}"
     gathered = {member for members in code.packs for member in members}
@@ -56,11 +56,6 @@ def print_guard(facts: Facts, code: Source) -> tuple[list[str], list[str]]:
             lines += [texts[check]] if check in texts else []
             lines += printer.tree(check, code.variable(check))
     return functions, lines + bind([*unbound])
-
-
-def _require(condition: str) -> str:
-    """Python parses this far sooner than an `if`. The source must be compiled with `optimize=0`."""
-    return f"assert {condition}"
 
 
 def _function(signature: str, body: list[str]) -> str:
@@ -158,10 +153,10 @@ class _Printer:
             elif not (is_unpacked and type(fact) is Length):  # unpacking checks the length
                 text = self._texts.get(fact)
                 if text is None:
-                    text = self._texts[fact] = _require(self._code.fact(fact, _HOLE))
+                    text = self._texts[fact] = f"assert {self._code.fact(fact, _HOLE)}"
                 lines.append(text.replace(_HOLE, this if lines else first))
         if source.absent:
-            lines.append(_require(self._code.fact(Lacks(source.absent), this)))
+            lines.append(f"assert {self._code.fact(Lacks(source.absent), this)}")
         if source in self._gathered:
             lines.append(f"found.append({this})")
         return lines
@@ -172,10 +167,10 @@ class _Printer:
         view, are_equal = code.term(fact.view, this), code.fact(fact, this)
         if len(keys) > _FEW_KEYS:
             are_same = f"len({view}) == {len(keys)} and all(map({code.name(operator.is_)}, {view}, {code.name(keys)}))"
-            return [_require(f"{are_same} or {are_equal}")]
+            return [f"assert {are_same} or {are_equal}"]
         are_same = " and ".join([f"key{index} is {code.name(key)}" for index, key in enumerate(keys)])
         targets = "".join([f"key{index}, " for index in range(len(keys))])
-        return [f"{targets}= {view}", _require(f"{are_same} or {are_equal}")]
+        return [f"{targets}= {view}", f"assert {are_same} or {are_equal}"]
 
     def _call_shared(self, source: Input, expression: str) -> str:
         pattern, names = self._patterns[source], self._names

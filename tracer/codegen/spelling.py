@@ -5,7 +5,7 @@ import operator
 from typing import Any, Final
 
 from tracer.facts.facts import EMPTY, EXISTS, FILLED, Equals, Fact, HasKeys, Is, Lacks, Length, Probe, TypeIs, has_keys
-from tracer.facts.inputs import Input, Pack
+from tracer.facts.inputs import Input, Pack, address
 from tracer.facts.terms import THIS, Attr, Call, Constant, Display, Item, Local, Nth, Output, Term
 
 OPERATOR_SYMBOLS: Final[dict[object, str]] = {
@@ -15,7 +15,7 @@ OPERATOR_SYMBOLS: Final[dict[object, str]] = {
     operator.xor: "^", operator.eq: "==", operator.ne: "!=", operator.lt: "<", operator.le: "<=",
     operator.gt: ">", operator.ge: ">=", operator.is_: "is",
 }  # fmt: skip
-_INFIX = {id(function): symbol for function, symbol in OPERATOR_SYMBOLS.items()}
+_INFIX = {address(function): symbol for function, symbol in OPERATOR_SYMBOLS.items()}
 _BRACKETS: dict[type, str] = {tuple: "()", list: "[]", dict: "{}"}
 _LITERAL_TYPES = frozenset({str, int, bool, bytes, type(None)})
 _BUILTINS = dict(vars(builtins))
@@ -56,7 +56,7 @@ class Spelling:
                 return _BRACKETS[cls][0] + "".join([f"{text}, " for text in texts]) + _BRACKETS[cls][1]
             case Call(function, args):
                 texts = [self.term(arg, this) for arg in args]
-                symbol = _INFIX.get(id(function.real))
+                symbol = _INFIX.get(address(function.real))
                 return f"({texts[0]} {symbol} {texts[1]})" if symbol else self._call(function.real, *texts)
             case Nth(iterable, index):
                 return f"[*{self.term(iterable, this)}][{index}]"
@@ -105,11 +105,11 @@ class Source(Spelling):
         self.namespace: dict[str, Any] = {"__builtins__": _BUILTINS, "__name__": __name__}
         self.variables: dict[Input | Local | Output, str] = {}
         self.packs: dict[tuple[Input, ...], str] = {}  # those that are too large to name each member
-        self._names: dict[int, str] = {id(each): repr(each) for each in (None, True, False)}
+        self._names: dict[int, str] = {address(each): repr(each) for each in (None, True, False)}
         self._count = 0
 
     def name(self, real: Any) -> str:
-        name = self._names.get(id(real))
+        name = self._names.get(address(real))
         if name is None:
             kind = type(real)
             label = real.__name__ if issubclass(kind, type) or kind is type(len) else "c"
@@ -119,7 +119,7 @@ class Source(Spelling):
                 label = label.strip("_") if label.isascii() and label.isidentifier() else "c"
                 name = f"{label if label.isidentifier() else 'c'}_{len(self.namespace)}"
                 self.namespace[name] = real
-            self._names[id(real)] = name
+            self._names[address(real)] = name
         return name
 
     def new_variable(self) -> str:

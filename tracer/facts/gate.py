@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from tracer.facts.facts import EMPTY, EXISTS, FILLED, Equals, HasKeys, Is, Length, Probe, TypeIs, Wording
-from tracer.facts.inputs import Facts, Input, Pack
+from tracer.facts.inputs import Facts, Input, Pack, address
 from tracer.facts.ledger import Ledger, index_steps
 from tracer.facts.terms import THIS, Attr, Constant, Item, Nth, Term
 
@@ -52,9 +52,9 @@ class Gate(Ledger):
         cls = source.cls
         if cls is None:
             cls = source.cls = type(source._real)
-            facts = self._type_facts.get(id(cls))
+            facts = self._type_facts.get(address(cls))
             if facts is None:
-                facts = self._type_facts[id(cls)] = (TypeIs(self.constant(cls)),)
+                facts = self._type_facts[address(cls)] = (TypeIs(self.constant(cls)),)
             source.facts = facts if source.facts is _ONLY_EXISTS else facts + source.facts
         return cls
 
@@ -64,7 +64,7 @@ class Gate(Ledger):
         if not source.is_constant:
             source.cls = type(real)
             others = [fact for fact in source.facts if type(fact) not in (TypeIs, Is) and fact is not EXISTS]
-            source.facts = (self.make(Is, self.constant(real, id(real)), True), *others)
+            source.facts = (self.make(Is, self.constant(real, address(real)), True), *others)
         return real
 
     def recognize[Answer](self, source: Input, classify: Callable[[Any], Answer]) -> Answer:
@@ -104,17 +104,16 @@ class Gate(Ledger):
 
     def first_path(self, source: Input) -> Input:
         """The input through which the same object was first reached, so that each object has one value."""
-        first = self._first_paths.setdefault(id(source._real), source)
+        first = self._first_paths.setdefault(address(source._real), source)
         if first.is_constant:
             self.pin(source)
         elif first is not source:
             self.is_same(source, first)
         return first
 
-    def keep_distinct(self, source: Input) -> int:
-        """Rely on an object being none of the others given here. Gives a number that tells it from them."""
-        self._distinct[id(source._real)] = source
-        return id(source._real)
+    def keep_distinct(self, source: Input) -> None:
+        """Rely on an object being none of the others given here."""
+        self._distinct[address(source._real)] = source
 
     def expect_distinct(self) -> None:
         if len(self._distinct) > 1:
@@ -125,7 +124,7 @@ class Gate(Ledger):
     def is_empty_container(self, source: Input, classes: Sequence[type]) -> bool:
         """If so, only its being falsy is recorded. Otherwise there is no fact, as for `recognize`."""
         real = source._real
-        if source.cls is not None or type(real) not in classes or real or id(real) in self._first_paths:
+        if source.cls is not None or type(real) not in classes or real or address(real) in self._first_paths:
             return False
         source.facts = (EMPTY,)
         return True
@@ -274,7 +273,7 @@ _bounds = operator.attrgetter("start", "stop", "step")
 
 
 def are_distinct(*objects: object) -> bool:
-    return len({*map(id, objects)}) == len(objects)
+    return len({*map(address, objects)}) == len(objects)
 
 
 def raised_by(function: Callable[..., object], *args: object) -> type | None:

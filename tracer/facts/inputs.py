@@ -8,6 +8,8 @@ from tracer.facts.facts import Fact, Lacks, Probe
 from tracer.facts.terms import Constant, Term
 
 UNREAD: Final[Any] = object()
+address: Final = object.__hash__
+"""Tells live objects apart as `id` does. That calls every audit hook, and common libraries add one."""
 
 
 class Spread(NamedTuple):

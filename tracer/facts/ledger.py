@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tracer.facts.facts import Fact, Probe
-from tracer.facts.inputs import Facts, Input, Pack, Spread
+from tracer.facts.inputs import Facts, Input, Pack, Spread, address
 from tracer.facts.terms import THIS, Call, Constant, Item, Parameter, Term
 
 _BY_VALUE = frozenset({str, int, bytes})
@@ -35,7 +35,7 @@ class Ledger:
     def constant(self, real: object, key: object = None) -> Constant:
         """A term for `real`, or for an earlier object with the same `key`."""
         if key is None:
-            key = (type(real), real) if type(real) in _BY_VALUE else id(real)
+            key = (type(real), real) if type(real) in _BY_VALUE else address(real)
         made: Constant | None = self._made.get(key)
         if made is None:
             made = self._made[key] = Constant(real)
@@ -58,7 +58,7 @@ class Ledger:
 
     def constant_input(self, real: object, label: str | None = None) -> Input:
         """An object that the guard holds on to, so that only its contents need facts."""
-        constant = self.constant(real, id(real))
+        constant = self.constant(real, address(real))
         constant.label = label or constant.label
         source = self._root(real, constant)
         source.cls = type(real)

@@ -84,8 +84,8 @@ def _cannot_unpack(packed: object) -> torch.Tensor:
 @contextlib.contextmanager
 def leaving_no_trace() -> Iterator[None]:
     """For a whole capture. An exception can come between any two instructions, so this trusts no inner cleanup."""
-    is_profiling = internals.is_profiling()
-    depth, hooks, warns_always = internals.dispatch_depth(), _saved_tensor_hooks(), torch.is_warn_always_enabled()
+    is_profiling, hooks = internals.is_profiling(), internals.top_saved_tensor_hooks(True)
+    depth, warns_always = internals.dispatch_depth(), torch.is_warn_always_enabled()
     try:
         if is_profiling:
             internals.enable_profiler_ranges(False)
@@ -96,14 +96,10 @@ def leaving_no_trace() -> Iterator[None]:
                 static_mode.cache_clear()
                 while internals.dispatch_depth() > depth:
                     internals.pop_dispatch_mode(None)
-                while _saved_tensor_hooks() not in (hooks, None):
+                while internals.top_saved_tensor_hooks(True) not in (hooks, None):
                     internals.pop_saved_tensor_hooks()
                 torch.set_warn_always(warns_always)
                 raise
     finally:
         if is_profiling:
             internals.enable_profiler_ranges(True)
-
-
-def _saved_tensor_hooks() -> object:
-    return internals.top_saved_tensor_hooks(True)

@@ -68,14 +68,6 @@ class Prediction(NamedTuple):
     is_opaque: bool  # whether it holds for these very operands only
 
 
-class OperationFails(Exception):
-    """The operation raises `error` on tensors with this metadata. If that is not certain, it is very likely."""
-
-    def __init__(self, error: Exception, is_certain: bool) -> None:
-        self.error = error
-        self.is_certain = is_certain
-
-
 def is_out_of_memory(error: BaseException | None) -> bool:
     """The CPU's allocator raises a plain RuntimeError."""
     return isinstance(error, MemoryError) or any(text in str(error) for text in ("out of memory", "allocate memory"))

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 
 from tracer import internals
-from tracer.errors import Unsupported
+from tracer.errors import OperationFails, Unsupported
 from tracer.graph import fakes
 from tracer.graph.behaviour import Behaviour, Observer
 from tracer.graph.fakes import ObservingMode, observing
 from tracer.graph.isolation import Isolated
 from tracer.graph.jagged import predict_by_trials
 from tracer.graph.metas import Meta, Metas, hint
-from tracer.graph.operation import Group, NewTensor, Operation, OperationFails, Prediction, Result, is_out_of_memory
+from tracer.graph.operation import Group, NewTensor, Operation, Prediction, Result, is_out_of_memory
 from tracer.graph.summary import summarize
 from tracer.graph.symbols import Symbols
 from tracer.graph.traits import Trait, traits_of

@@ -9,23 +9,14 @@ import torch
 from torch import fx
 
 from tracer import internals
-from tracer.errors import Unsupported
+from tracer.errors import OperationFails, Unsupported
 from tracer.facts.inputs import Input
 from tracer.graph import checks
 from tracer.graph.behaviour import Behaviour, is_foreign_op
 from tracer.graph.builder import Builder
 from tracer.graph.metas import Meta, hint
 from tracer.graph.operands import Operands
-from tracer.graph.operation import (
-    Group,
-    NewTensor,
-    NumberFromData,
-    Operation,
-    OperationFails,
-    Prediction,
-    Result,
-    SameTensor,
-)
+from tracer.graph.operation import Group, NewTensor, NumberFromData, Operation, Prediction, Result, SameTensor
 from tracer.graph.prediction import NeedsStaticSizes
 from tracer.graph.traits import Trait, is_in_place
 from tracer.heap.heap import Heap

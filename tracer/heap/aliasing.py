@@ -4,7 +4,7 @@ A capture gives each real object one value. In a later call, two that were apart
 then a write to either would show through the other.
 """
 
-from tracer.facts.inputs import Input
+from tracer.facts.inputs import Input, address
 from tracer.heap.journal import Journal
 from tracer.heap.outside import Outside
 from tracer.heap.values import MISSING, Obj
@@ -25,7 +25,7 @@ class Aliasing:
     def _note_possible_aliases(self) -> None:
         outside = self._outside
         self.measured.update(each for each in map(outside.force, self.unread_empties) if isinstance(each, Obj))
-        classes = {id(target.cls) for target in self._written}
+        classes = {address(target.cls) for target in self._written}
         keys = {
             args[0] if method == "__setitem__" and type(args[0]) is str else MISSING
             for target in self._written
@@ -39,5 +39,5 @@ class Aliasing:
             return each.items_seen is not None and (MISSING in keys or not keys.isdisjoint(each.items_seen))
 
         for each in outside.objects:
-            if id(each.cls) in classes and would_see_writes(each):
+            if address(each.cls) in classes and would_see_writes(each):
                 outside.note_identity(each)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracer.errors import BreakEarlier, Unsupported
-from tracer.facts.inputs import Input
+from tracer.facts.inputs import Input, address
 from tracer.heap import kinds
 from tracer.heap.contents import referent
 from tracer.heap.outside import Outside
@@ -29,27 +29,27 @@ class Classes:
         self._namespaces: dict[int, Obj] = {}
 
     def mro(self, cls: type) -> tuple[type, ...]:
-        if id(cls) not in self._known_mros:
-            self._known_mros.add(id(cls))
+        if address(cls) not in self._known_mros:
+            self._known_mros.add(address(cls))
             if not kinds.is_immutable(cls):
                 self._gate.pin(self._gate.attribute(self._gate.constant_input(cls), "__mro__"))
         return cls.__mro__
 
     def define(self, shell: type, namespace: Obj) -> None:
         """Make a real class stand for a new one, whose attributes are values."""
-        self._namespaces[id(shell)] = namespace
+        self._namespaces[address(shell)] = namespace
         namespace.owner = shell
 
     def check_can_leave(self, cls: object) -> None:
         """Break where a class was defined, if it is about to be used outside the capture."""
-        namespace = self._namespaces.get(id(cls))
+        namespace = self._namespaces.get(address(cls))
         if namespace is not None and namespace.source is None and isinstance(cls, type):
             reason = f"the new class `{cls.__name__}` is needed outside the graph"
             raise BreakEarlier(namespace.born, Unsupported(reason, "Define the class outside the compiled function."))
 
     def namespace(self, cls: type) -> Obj:
         """The `__dict__` of a class."""
-        found = self._namespaces.get(id(cls))
+        found = self._namespaces.get(address(cls))
         if found is None:
             real = referent(vars(type)["__dict__"].__get__(cls))
             found = self._outside.as_object(self._gate.constant_input(real, f"vars({cls.__name__})"))
@@ -62,7 +62,7 @@ class Classes:
 
     def lookup(self, cls: type, name: str) -> Value:
         """The attribute `name` in the MRO of `cls`, or MISSING."""
-        key = (id(cls), name)
+        key = (address(cls), name)
         found = self._attributes.get(key)
         if found is None:
             found = self._attributes[key] = self.lookup_in(self.mro(cls), name)

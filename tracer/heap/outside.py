@@ -8,7 +8,7 @@ import torch
 from polyfills.registry import original_of
 from tracer.errors import BreakEarlier, Unsupported
 from tracer.facts.gate import Gate, bind_in_c
-from tracer.facts.inputs import UNREAD, Input
+from tracer.facts.inputs import UNREAD, Input, address
 from tracer.facts.lessons import Lessons, Overrides
 from tracer.heap import kinds
 from tracer.heap.values import OUTSIDE, Bound, Deferred, Identity, Obj, Opaque, Reading, Sym, TensorValue, Value
@@ -72,10 +72,10 @@ class Outside:
 
     def pinned(self, real: Any) -> Value:
         """The value of an object that is the same in every call, such as one of our globals."""
-        if id(real) in self._pinned:
-            return self._pinned[id(real)][0]
+        if address(real) in self._pinned:
+            return self._pinned[address(real)][0]
         value = self._pin(real)
-        self._pinned[id(real)] = (value, real)
+        self._pinned[address(real)] = (value, real)
         return value
 
     def _pin(self, real: Any) -> Value:
@@ -94,7 +94,7 @@ class Outside:
             return value
         if isinstance(value, (Obj, Bound)):
             return value.source
-        origin = self._tuples.get(id(value))
+        origin = self._tuples.get(address(value))
         return origin and origin[1]
 
     def note_identity(self, value: Value) -> None:
@@ -119,7 +119,7 @@ class Outside:
             return slice(*(gate.attribute(source, part) for part in ("start", "stop", "step")))
         if cls is tuple:
             if items := tuple(gate.items(source, tuple)):
-                self._tuples[id(items)] = (items, source)
+                self._tuples[address(items)] = (items, source)
             return items
         if cls is types.MethodType:
             return Bound(gate.attribute(source, "__func__"), gate.attribute(source, "__self__"), source)

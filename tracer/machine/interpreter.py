@@ -5,39 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tracer.errors import GiveUp, InvalidControlFlow, Unsupported
-from tracer.lowering.routine import (
-    APPLY,
-    BEGIN_HANDLER,
-    BRANCH,
-    CALL,
-    CONST,
-    COPY,
-    DELEGATE_EXIT,
-    DONE,
-    END_HANDLER,
-    HAND_OVER,
-    JUMP,
-    LOAD_ATTRIBUTE,
-    LOAD_CELL,
-    LOAD_GLOBAL,
-    LOAD_HANDLED,
-    LOAD_LOCAL,
-    LOAD_SCOPE,
-    LOAD_SLOT,
-    LOOP_EXIT,
-    NO_SELF,
-    NULL,
-    PACK,
-    POP,
-    RAISE,
-    RETURN,
-    SPREAD,
-    STORE_LOCAL,
-    SWAP,
-    TRUTH,
-    UNBOUND,
-    YIELD,
-)
+from tracer.lowering import routine as op
+from tracer.lowering.routine import DONE, NO_SELF, NULL, UNBOUND
 from tracer.lowering.steps import Scope
 from tracer.machine.frame import Frame, GeneratorFrame, Resumer, State, handled_exception
 
@@ -143,32 +112,32 @@ def _advance(space: Space) -> Any:
         while True:
             kind, a, b = ops[pc]
             pc += 1
-            if kind < APPLY:
-                if kind == LOAD_LOCAL:
+            if kind < op.APPLY:
+                if kind == op.LOAD_LOCAL:
                     if (value := slots[a]) is UNBOUND:
                         frame.pc = pc
                         raise _unbound(space, frame, a)
                     stack.append(value)
-                elif kind == CONST:
+                elif kind == op.CONST:
                     stack.append(a)
-                elif kind == BRANCH:
+                elif kind == op.BRANCH:
                     value = stack.pop()
                     if value is b or (value is not (not b) and space.force(value) is b):
                         pc = a
-                elif kind == STORE_LOCAL:
+                elif kind == op.STORE_LOCAL:
                     slots[a] = stack.pop()
-                elif kind == LOAD_GLOBAL:
+                elif kind == op.LOAD_GLOBAL:
                     frame.pc = pc
                     if (value := space.load_global(frame.scope, a)) is UNBOUND:
                         raise space.error(NameError, f"name {a!r} is not defined", name=a)
                     stack.append(value)
-                elif kind == POP:
+                elif kind == op.POP:
                     stack.pop()
-                elif kind == LOOP_EXIT:
+                elif kind == op.LOOP_EXIT:
                     if stack[-1] is DONE:
                         stack.pop()
                         pc = a
-                elif kind == RETURN:
+                elif kind == op.RETURN:
                     value = stack.pop()
                     frames.pop()
                     if not frames:
@@ -177,7 +146,7 @@ def _advance(space: Space) -> Any:
                         value = finish_generator(space, frame, value)
                     frames[-1].stack.append(value)
                     break
-                elif kind == JUMP:
+                elif kind == op.JUMP:
                     frame.pc = pc
                     space.step += 1
                     if space.step > space.last_step:
@@ -186,23 +155,23 @@ def _advance(space: Space) -> Any:
                 else:
                     frame.pc = pc
                     _execute_rare(space, frame, kind, a)
-                    if kind == YIELD:
+                    if kind == op.YIELD:
                         break
                     pc = frame.pc
                 continue
 
             kwargs = NO_KEYWORDS
-            if kind == APPLY:
+            if kind == op.APPLY:
                 function, args = a, b[0](stack)
                 if b[1]:
                     del stack[-b[1] :]
-            elif kind == LOAD_ATTRIBUTE:
+            elif kind == op.LOAD_ATTRIBUTE:
                 function, args = getattr, (stack.pop(), a)
-            elif kind == TRUTH:
+            elif kind == op.TRUTH:
                 if stack[-1] is True or stack[-1] is False:
                     continue
                 function, args = a, (stack.pop(),)
-            elif kind == CALL:
+            elif kind == op.CALL:
                 function, *args = stack[-a:]
                 del stack[-a:]
                 if args[0] is NO_SELF or args[0] is NULL:
@@ -247,46 +216,46 @@ def _advance(space: Space) -> Any:
 
 def _execute_rare(space: Space, frame: Frame, kind: int, a: Any) -> None:
     stack = frame.stack
-    if kind == LOAD_CELL:
+    if kind == op.LOAD_CELL:
         if (value := space.load_cell(frame.slots[a])) is UNBOUND:
             raise _unbound(space, frame, a)
         stack.append(value)
-    elif kind == PACK:
+    elif kind == op.PACK:
         stack[len(stack) - a :] = (tuple(stack[len(stack) - a :]),)
-    elif kind == SPREAD:
+    elif kind == op.SPREAD:
         stack += space.force(stack.pop())[::-1]
-    elif kind == LOAD_SLOT:
+    elif kind == op.LOAD_SLOT:
         stack.append(frame.slots[a])
-    elif kind == SWAP:
+    elif kind == op.SWAP:
         stack[-1], stack[-a] = stack[-a], stack[-1]
-    elif kind == COPY:
+    elif kind == op.COPY:
         stack.append(stack[-a])
-    elif kind == YIELD:
+    elif kind == op.YIELD:
         assert isinstance(frame, GeneratorFrame)
         frame.state = State.SUSPENDED
         space.frames.pop()
         value = stack.pop()
         space.frames[-1].stack.append((False, value) if frame.resumer is Resumer.DELEGATE else value)
-    elif kind == DELEGATE_EXIT:
+    elif kind == op.DELEGATE_EXIT:
         finished, value = stack.pop()
         if finished:
             del stack[-2:]
             frame.pc = a
         stack.append(value)
-    elif kind == LOAD_SCOPE:
+    elif kind == op.LOAD_SCOPE:
         stack.append(frame.scope)
-    elif kind == BEGIN_HANDLER:
+    elif kind == op.BEGIN_HANDLER:
         stack.insert(-1, frame.handling)
         frame.handling = stack[-1]
-    elif kind == END_HANDLER:
+    elif kind == op.END_HANDLER:
         frame.handling = space.force(stack.pop())
-    elif kind == LOAD_HANDLED:
+    elif kind == op.LOAD_HANDLED:
         stack.append(handled_exception(space.frames))
-    elif kind == HAND_OVER:
+    elif kind == op.HAND_OVER:
         frame.routine, frame.pc = a, frame.pc - 1
         raise HandOver
     else:
-        assert kind == RAISE
+        assert kind == op.RAISE
         raise Raised(stack.pop(), needs_context=a)
 
 

@@ -32,7 +32,7 @@ def assemble(program: Program, executable: Executable | None) -> Callable[..., A
     head = f"def segment({parameters}):\n    try:\n        {checks}\n    except Exception:\n        return MISS"
     source = "\n".join([*functions, "\n    ".join([head, *work])])
     _log.debug("generated:\n%s", source)
-    exec(compile(source, "<polytrace segment>", "exec", optimize=0), code.namespace)
+    exec(compile(source, "<polytrace segment>", "exec", optimize=0), code.namespace)  # -O would drop the checks
     segment: Callable[..., Any] = code.namespace["segment"]
     hidden = program.hidden_overrides
     return segment if hidden is None else functools.partial(_hiding, hidden, segment)

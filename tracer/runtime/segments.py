@@ -3,9 +3,7 @@
 import contextlib
 import dataclasses
 import logging
-import sys
 import time
-import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +20,6 @@ from tracer.facts.lessons import Lessons
 from tracer.graph.checks import Mispredicted, TracingBackend
 from tracer.graph.modes import SavedTensorHooks
 from tracer.graph.symbols import assumptions
-from tracer.lowering.steps import is_our_module
 from tracer.machine.positions import START, Position
 from tracer.program import Program
 from tracer.runtime import listening, stances
@@ -35,6 +32,7 @@ from tracer.space.space import Space
 _log = logging.getLogger("tracer")
 _recompile_log = logging.getLogger("tracer.recompiles")
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
+_OUR_FILES = __file__.rpartition("runtime")[0]
 
 
 class Entry:
@@ -173,7 +171,7 @@ class Cache:
     ) -> None:
         cause.stack = cause.stack or segment.position.stack or definition_of(self.function)
         listening.announce_refusal(self.function, segment.position.stack, cause)
-        warnings.warn(f"{cause}\n  {consequence}", category, stacklevel=_depth_of_caller())
+        warnings.warn(f"{cause}\n  {consequence}", category, skip_file_prefixes=(_OUR_FILES,))
 
     def _add_entry(
         self, segment: Segment, values: Sequence[Any], from_data: Callable[[], Mapping[int, tuple[int, ...]]]
@@ -271,12 +269,6 @@ def _ready(program: Program, executable: Executable | None) -> Capture:
     is_under_hooks = graph is not None and graph.hooks is not SavedTensorHooks.NONE
     run = assemble(program, executable)
     return Capture(run, facts, program.pause, program.error, registry.revision, is_under_hooks)
-
-
-def _depth_of_caller() -> int:
-    """The `stacklevel` of the first frame that is not ours, for a warning that our caller gives."""
-    frames = traceback.walk_stack(sys._getframe(1))
-    return next(depth for depth, (it, _) in enumerate(frames, 1) if not is_our_module(it.f_globals.get("__name__")))
 
 
 def reset_all() -> None:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from polyfills.naming import name_of, type_name
 from tracer.errors import BreakEarlier, GiveUp, Retry, Unsupported
-from tracer.facts.inputs import Input
+from tracer.facts.inputs import Input, address
 from tracer.facts.lessons import Lessons
 from tracer.graph.recorder import Recorder
 from tracer.heap import kinds
@@ -33,6 +33,10 @@ class RuleState:
 
     def __init__(self, space: Space) -> None:
         self.space = space
+        self.start()
+
+    def start(self) -> None:
+        """Called when the capture first needs it."""
 
     def commit(self) -> None:
         """Called when the segment ends, to add effects or to object."""
@@ -70,13 +74,13 @@ class Space(Heap):
     # Calls
 
     def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Outcome:
-        while (found := self._handlers.get(id(function))) is None:
+        while (found := self._handlers.get(address(function))) is None:
             if type(function) is Bound:
                 args, function = (function.owner, *args), function.function
             elif type(function) is Input:
                 function = self.force(function)
             else:
-                self._handlers[id(function)] = (self._find_handlers(self, function), function)
+                self._handlers[address(function)] = (self._find_handlers(self, function), function)
         for handler in found[0]:
             try:  # as `offer` does, on the hottest path
                 result = handler(self, *args, **kwargs) if kwargs else handler(self, *args)

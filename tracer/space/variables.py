@@ -6,7 +6,7 @@ from types import FunctionType, LazyImportType
 from typing import Any, NoReturn
 
 from tracer.errors import Retry, Unsupported
-from tracer.facts.inputs import Input
+from tracer.facts.inputs import Input, address
 from tracer.heap.heap import Heap
 from tracer.heap.values import MISSING, Obj, Value
 from tracer.lowering.routine import UNBOUND
@@ -22,7 +22,7 @@ class Variables:
         self._namespaces: dict[int, tuple[Obj, Obj]] = {}
 
     def scope_of(self, function: FunctionType) -> Scope:
-        key = id(function.__globals__)
+        key = address(function.__globals__)
         if key not in self._scopes:
             self._scopes[key] = Scope(function)
         return self._scopes[key]
@@ -31,7 +31,7 @@ class Variables:
         return self._namespaces_of(scope)[0]
 
     def _namespaces_of(self, scope: Scope) -> tuple[Obj, Obj]:
-        key, read = id(scope.globals), self._heap.module_namespace
+        key, read = address(scope.globals), self._heap.module_namespace
         if key not in self._namespaces:
             if type(scope.globals) is not dict or type(scope.builtins) is not dict:
                 raise Unsupported("a function's globals are an instance of a subclass of dict")
@@ -42,7 +42,7 @@ class Variables:
         if scope.is_ours:
             real = scope.globals.get(name, MISSING)
             return self._heap.pinned(scope.builtins[name] if real is MISSING else real)
-        namespace, builtins = self._namespaces.get(id(scope.globals)) or self._namespaces_of(scope)
+        namespace, builtins = self._namespaces.get(address(scope.globals)) or self._namespaces_of(scope)
         found = self._heap.get_key(namespace, name)
         if found is MISSING:
             found = self._heap.get_key(builtins, name)

@@ -12,8 +12,7 @@ _LOCKS = (threading.Lock, type(threading.RLock()))
 
 
 class _Held(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.locks: list[Obj] = []
 
     def commit(self) -> None:

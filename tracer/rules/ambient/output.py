@@ -19,8 +19,7 @@ from tracer.space.space import RuleState, Space
 
 
 class _Output(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.first_steps: dict[object, tuple[int, listeners.Reach]] = {}  # by who listens
 
     def commit(self) -> None:

@@ -9,6 +9,7 @@ import torch
 
 from polyfills.registry import original_of
 from tracer.errors import Unsupported
+from tracer.facts.inputs import address
 from tracer.heap import kinds
 from tracer.heap.classes import OrdinaryAttribute
 from tracer.heap.values import MISSING, Bound, Obj, TensorValue, Value, is_class
@@ -165,7 +166,7 @@ def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISS
             if (found := find(space, owner, name)) is not MISSING:
                 return found
     # Most lookups repeat: the class has a method or nothing, so only the instance is left to ask.
-    ordinary = space.classes.ordinary_attributes.get((id(cls), name))
+    ordinary = space.classes.ordinary_attributes.get((address(cls), name))
     if ordinary is not None:
         if (found := _own_attribute(space, owner, name)) is not MISSING:
             return found
@@ -182,7 +183,7 @@ def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISS
     if finder is _find_on_instance or finder is _find_on_module:
         attribute = space.classes.lookup(cls, name)
         if attribute is MISSING or space.type_of(attribute) in _METHODS:
-            space.classes.ordinary_attributes[id(cls), name] = OrdinaryAttribute(attribute, MISSING)
+            space.classes.ordinary_attributes[address(cls), name] = OrdinaryAttribute(attribute, MISSING)
     if found is not MISSING and type(found) is not Pending:
         return found
     if found is MISSING and (original := original_of(cls)) is not None and hasattr(original, name):
@@ -194,7 +195,7 @@ def get_attribute(space: Space, owner: Value, name: Value, default: Value = MISS
         elif space.type_of(fallback) is types.FunctionType:
             found = Pending(fallback, (owner, name))
             if finder is _find_on_instance and space.classes.lookup(cls, name) is MISSING:
-                space.classes.ordinary_attributes[id(cls), name] = OrdinaryAttribute(MISSING, fallback)
+                space.classes.ordinary_attributes[address(cls), name] = OrdinaryAttribute(MISSING, fallback)
         else:
             found = Pending(_fall_back, (fallback, owner, name))
     if default is MISSING:

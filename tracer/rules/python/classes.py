@@ -92,8 +92,7 @@ rule(operator.is_not_none)(lambda space, value: not is_same(space, value, None))
 class _Identities(RuleState):
     """Each `id` or default hash that has been taken. Equal ones must be one value, to serve as keys."""
 
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.taken: dict[tuple[object, int], Identity] = {}
 
 

@@ -156,7 +156,7 @@ def _unary(function: Any, name: str, complaint: str) -> None:
         if function is round and len(rest) == 1 and space.type_of(rest[0]) is types.NoneType:
             rest = ()
         operands = [space.force(each) for each in (value, *rest)]
-        if function is operator.invert and type(operands[0]) is bool:
+        if function is operator.invert and type(operands[0]) is bool and not space.fullgraph:
             raise Unsupported("`~` is applied to a bool, at which Python warns", "Use `not`.")
         if numbers.are_variable_numbers(operands):
             return numbers.compute(space, function, operands)

@@ -25,8 +25,7 @@ _unflatten, _flatten_up_to = (vars(PyTreeSpec)[name].__func__ for name in ("unfl
 
 
 class _Engine(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.dict_orders: dict[str, bool] = {}  # those that the capture has set, by namespace
         self.tuple_classes: dict[Obj, set[type] | None] = {}  # in each spec, or None if it has a custom node
 

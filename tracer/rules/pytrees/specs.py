@@ -23,8 +23,7 @@ from tracer.space.space import RuleState, Space
 
 
 class _Specs(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.states: dict[Obj, Value] = {}  # of those that are held as real specs
 
 

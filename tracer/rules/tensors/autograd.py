@@ -28,8 +28,7 @@ from tracer.space.space import RuleState, Space
 
 
 class Applied(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.calls: dict[TensorValue, Application] = {}  # that made each tensor
         self.in_python: set[fx.Node] = set()  # the operations whose `backward` is not traced
 

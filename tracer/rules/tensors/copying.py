@@ -14,9 +14,8 @@ function_rule("torch._tensor", "Tensor.__reduce_ex__")(
 
 
 class _Copied(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
-        self.first_step = space.step
+    def start(self) -> None:
+        self.first_step = self.space.step
         self.sources: dict[Input, None] = {}
 
     def commit(self) -> None:

@@ -92,8 +92,7 @@ def _autograd_state(space: Space, tensor: TensorValue, name: str) -> Value:
 
 
 class Cleared(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.operations: dict[TensorValue, int] = {}  # how many came before each leaf's unused gradient was dropped
 
 

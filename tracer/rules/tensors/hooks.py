@@ -41,8 +41,7 @@ class _Registered(NamedTuple):
 
 
 class Hooks(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.registered: list[_Registered] = []
         self.spent: set[Obj] = set()  # the handles of those whose history a backward pass has freed
         self.retained: list[TensorValue] = []

@@ -13,8 +13,7 @@ from tracer.space.space import RuleState, Space
 
 
 class _Positions(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.found: dict[tuple[TensorValue, int], Value] = {}  # by mask, and the last write to any tensor
 
 

@@ -39,7 +39,8 @@ def apply(target: Any, name: str, space: Space, /, *args: Value, **kwargs: Value
         if rewritten is not DECLINED:
             return rewritten
         if "requires_grad" in kwargs and space.concrete(kwargs["requires_grad"]) and name != "requires_grad_":
-            return space.then(apply(target, name, space, *args, **kwargs | {"requires_grad": False}), _MAKE_LEAF)
+            made = apply(target, name, space, *args, **kwargs | {"requires_grad": False})
+            return space.then(made, TensorBase.requires_grad_)
     space.graph.modes.expect_same_state()
     may_have_mask = name in ("getitem", "where") and space.graph.fuses and not kwargs
     if may_have_mask and (found := masks.by_positions(space, target, name, args)) is not DECLINED:
@@ -52,9 +53,6 @@ def apply(target: Any, name: str, space: Space, /, *args: Value, **kwargs: Value
 
 def operation(target: Any, name: str) -> Rule:
     return functools.partial(apply, target, name)
-
-
-_MAKE_LEAF = TensorBase.requires_grad_
 
 
 @rule(TensorBase.requires_grad_)
@@ -111,8 +109,7 @@ def _call_custom_op(space: Space, function: Value, definition: Value, /, *args: 
 
 
 class _Operators(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.are_torchs: dict[tuple[object, type], bool] = {}
 
 

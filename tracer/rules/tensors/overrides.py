@@ -28,13 +28,12 @@ _NEVER_OVERRIDDEN = ("as_subclass", "_make_subclass", "_make_wrapper_subclass", 
 
 
 class _Dispatch(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
-        gate, is_hidden = space.gate, space.lessons.overrides is Overrides.HIDDEN
+    def start(self) -> None:
+        gate, is_hidden = self.space.gate, self.space.lessons.overrides is Overrides.HIDDEN
         depth = gate.probe(internals.function_mode_depth) if is_hidden else 0
         self._outer: list[Value] = [gate.derive(_C._get_function_stack_at, index) for index in range(depth)]
         self.modes = [*self._outer]
-        self.of_classes, self.of_modes = space.lessons.enabled_overrides
+        self.of_classes, self.of_modes = self.space.lessons.enabled_overrides
         self.disabling: list[tuple[Obj, bool, bool]] = []  # each open block, with the state before it
 
     def commit(self) -> None:

@@ -6,9 +6,8 @@ from typing import Any
 
 from torch import fx
 
-from tracer.errors import BreakEarlier, Unsupported
+from tracer.errors import BreakEarlier, OperationFails, Unsupported
 from tracer.graph.modes import SavedTensorHooks
-from tracer.graph.operation import OperationFails
 from tracer.graph.traits import is_in_place
 from tracer.heap.values import Bound, TensorValue, Value
 from tracer.lowering.routine import Protection

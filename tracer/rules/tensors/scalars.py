@@ -13,7 +13,7 @@ from polyfills.registry import untraceable
 from tracer import internals
 from tracer.graph.metas import Meta
 from tracer.heap.values import IntOrFloat, Obj, Reading, Sym, TensorValue, Value
-from tracer.rules.defining import indivisible, intrinsic
+from tracer.rules.defining import indivisible
 from tracer.rules.python import numbers
 from tracer.space.rulebook import DECLINED, Outcome
 from tracer.space.space import Space
@@ -292,25 +292,20 @@ def _clamp(clamp: Callable[..., Any], tensor: torch.Tensor, /, *args: Any, **kwa
     values = tensor.detach()
     clamped = clamp(values, *args, **kwargs)
     passes = clamped == values
-    if not _passes_gradient_at_bound(clamp):
+    if not _PASSES_AT_BOUND:
         for bound in (*args, *kwargs.values()):
             passes = passes if bound is None else passes & (values != bound)
     return torch.where(passes, tensor, clamped)
 
 
-@intrinsic
-def _passes_gradient_at_bound(space: Space, clamp: Value) -> bool:
-    return _PASSES_AT_BOUND[space.concrete(clamp).__name__]
-
-
-def _gradient_at_bound(name: str) -> bool:
+def _gradient_at_bound() -> bool:
     """This differs between releases of torch."""
     with torch.inference_mode(False), torch.enable_grad():
-        bound = torch.zeros((), device="cpu", requires_grad=True)
-        return bool(getattr(bound, name)(0.0).grad_fn(torch.ones((), device="cpu")))
+        bound: Any = torch.zeros((), device="cpu", requires_grad=True)
+        return bool(bound.clamp(0.0).grad_fn(torch.ones((), device="cpu")))
 
 
-_PASSES_AT_BOUND = {name: _gradient_at_bound(name) for name in ("clamp", "clip", "clamp_min", "clamp_max")}
+_PASSES_AT_BOUND = _gradient_at_bound()
 
 
 # Lists of tensors

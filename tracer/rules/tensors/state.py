@@ -111,9 +111,8 @@ def _autocast_depth() -> int:
 
 
 class _Autocast(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
-        self.depth = self._initial_depth = space.gate.probe(_autocast_depth)
+    def start(self) -> None:
+        self.depth = self._initial_depth = self.space.gate.probe(_autocast_depth)
         self.has_cleared_cache = False
 
     def commit(self) -> None:
@@ -147,8 +146,7 @@ def _log_usage(space: Space, name: Value) -> None:
 
 
 class _Ranges(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.opened_at: list[int] = []
 
     def commit(self) -> None:

@@ -22,8 +22,7 @@ _functorch = internals.functorch
 
 
 class _Levels(RuleState):
-    def __init__(self, space: Space) -> None:
-        super().__init__(space)
+    def start(self) -> None:
         self.opening: list[fx.Node] = []
         self.inference_modes: dict[Value, fx.Node] = {}  # by manager
 
