@@ -35,6 +35,7 @@ def _sizes(
 def _training() -> list[Comparison]:
     sizes, subject = [(4, 64), (4, 512)], "forward and backward"
     compilers = {TORCH.name: None, BASELINE: 0.97}
+    others = {TORCH.name: None, PLAIN.name: None}
     unused = functools.partial(models.transformer, "bert", trains=True)
     return [
         *_sizes(
@@ -46,6 +47,7 @@ def _training() -> list[Comparison]:
             memory=compilers,
         ),
         *_sizes(subject, "unused_output", unused, sizes, time={TORCH.name: None, PLAIN.name: 1}),
+        *_sizes(subject, "checkpointed", models.checkpointed, sizes, time=others, memory=others),
     ]
 
 

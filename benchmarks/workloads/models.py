@@ -54,6 +54,12 @@ def loss_logits_and_cache(layers: int, width: int) -> Workload:
     return Workload(forward, [tokens(width)], _first, list(model.parameters()))
 
 
+def checkpointed(layers: int, width: int) -> Workload:
+    model = language_model("llama", layers, width)
+    model.activation_checkpointing_enable()
+    return _workload(model, tokens(width), (), True)
+
+
 def _images(width: int) -> Tensor:
     side = max(64, width // 4)
     return torch.randn(2, 3, side, side)

@@ -26,6 +26,17 @@ def llama(attention="sdpa", layers=1):
     return transformers.LlamaForCausalLM(config)
 
 
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_model_that_checkpoints_its_layers_is_one_graph(is_reentrant):
+    def gradients(jit):
+        model, tokens = llama(layers=2).train(), torch.arange(6)[None]
+        model.activation_checkpointing_enable({"use_reentrant": is_reentrant})
+        jit(model)(tokens, labels=tokens, use_cache=False).loss.backward()
+        return [each.grad for each in model.parameters()]
+
+    torch.testing.assert_close(gradients(lambda model: whole(model, "aot_eager")), gradients(lambda model: model))
+
+
 def trainer_of(model, directory):
     pytest.importorskip("accelerate")
     tokens = torch.randint(32, (4 * STEPS, 6), generator=torch.Generator().manual_seed(1))

@@ -115,3 +115,40 @@ def test_per_sample_gradients(backend):
 
     args = model.state_dict(), torch.randn(3, 4)
     torch.testing.assert_close(whole(per_sample, backend)(*args), per_sample(*args))
+
+
+class Scope:
+    def __init__(self):
+        self.scale = 1
+
+    def put_back_in_any_case(self, x):
+        outer, self.scale = self.scale, 3
+        try:
+            return (x * self.scale).sin()
+        finally:
+            self.scale = outer
+
+    def put_back_unless_stopped(self, x):
+        outer, self.scale = self.scale, 3
+        result = (x * self.scale).sin()
+        self.scale = outer
+        return result
+
+    def left_changed(self, x):
+        self.scale = 3
+        return (x * self.scale).sin()
+
+
+@pytest.mark.parametrize("block", [Scope.put_back_in_any_case, Scope.put_back_unless_stopped, Scope.left_changed])
+def test_a_checkpointed_block_is_captured_only_if_it_puts_its_changes_back(block):
+    def run(jit):
+        scope, x = Scope(), torch.ones(3, requires_grad=True)
+        jit(lambda x: checkpoint(block, scope, x, use_reentrant=False).sum())(x).backward()
+        return x.grad, scope.scale
+
+    torch.testing.assert_close(run(lambda f: tracer.compile(f, backend="aot_eager")), run(lambda f: f))
+    if block is Scope.put_back_in_any_case:
+        torch.testing.assert_close(run(whole), run(lambda f: f))
+    else:
+        with pytest.raises(tracer.Unsupported, match="changes `scale` outside itself"):
+            run(whole)

@@ -17,10 +17,9 @@ from torch import fx
 from tracer import internals
 from tracer.facts.inputs import Input
 from tracer.facts.terms import Attr, Item, Parameter
-from tracer.graph.captured import Graph, Op, stack_of
+from tracer.graph.captured import Graph, Op, calls_of, stack_of
 from tracer.graph.fakes import make_fake
 from tracer.graph.regions import rename
-from tracer.machine.frame import Activation
 
 _PLUMBING = frozenset("__dict__ _modules _parameters _buffers __closure__ cell_contents __self__".split())
 
@@ -95,14 +94,10 @@ def origin_of(op: Op, graph: Graph) -> dict[str, Any]:
         f'  File "{filename}", line {line}, in {function}\n    {linecache.getline(filename, line).strip()}\n'
         for filename, line, function in stack_of(op)
     ]
-    modules: list[tuple[str, type]] = []
-    activation: Activation | None = op.activation
-    while activation is not None:
-        receiver = activation.receiver
-        if receiver is not None and receiver.cls and issubclass(receiver.cls, torch.nn.Module):
-            modules.insert(0, (".".join(_path(receiver, graph, {})), receiver.cls))
-        activation = activation.caller
-    return {"stack_trace": "".join(lines), "nn_module_stack": {path: (path, cls) for path, cls in modules}}
+    receivers = [*filter(None, [activation.receiver for activation, _ in calls_of(op)])][::-1]
+    of_modules = [each for each in receivers if each.cls and issubclass(each.cls, torch.nn.Module)]
+    modules = {".".join(_path(each, graph, {})): each.cls for each in of_modules}
+    return {"stack_trace": "".join(lines), "nn_module_stack": {path: (path, cls) for path, cls in modules.items()}}
 
 
 def _path(source: Input, graph: Graph, known: dict[Input, list[str]]) -> list[str]:

@@ -202,7 +202,8 @@ class Backend:
                 with internals.functorch_config.patch(donated_buffer=False):
                     compiled = self._checked(compiler(module, [fakes[position] for position in kept]))
                 run = functools.partial(_with_some, compiled, kept) if frozen else compiled
-                kernel = BlackBox(run, [getattr(fake, "requires_grad", False) for fake in fakes])
+                is_ours = not template.has_wrappers  # to differentiate
+                kernel = BlackBox(run, [is_ours and getattr(fake, "requires_grad", False) for fake in fakes])
         return Variant(kernel, assumed())
 
     def _checked(self, compiled: Any) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ import torch
 
 from tracer import exclusive, internals
 from tracer.backend.autograd import Differentiable, apply_piece
-from tracer.backend.kernels import BlackBox, Kernel
+from tracer.backend.kernels import Kernel
 from tracer.backend.replay import Replay
 from tracer.backend.saving import Saving
 from tracer.backend.signatures import Signature, frozen_state, signature_of
@@ -123,14 +123,10 @@ class Site:
         template = self.shared.template
         if kernel is None:
             return template.unfused
-        run: Run
-        if isinstance(kernel, BlackBox) and template.has_wrappers:
-            run = functools.partial(_run_whole, kernel.compiled, sizes)
-        elif template.is_differentiable:
+        if template.is_differentiable and not template.has_wrappers:
             replay = Replay(template, self.shared.compiler.draws_as_plain)
-            run = functools.partial(
-                apply_piece, Differentiable(kernel, sizes, self.saving, self.gives_gradient, replay)
-            )
+            piece = Differentiable(kernel, sizes, self.saving, self.gives_gradient, replay)
+            run = functools.partial(apply_piece, piece)
         else:
             run = functools.partial(_run_kernel, kernel.forward, sizes)
         can_repeat = self.needs_plain_errors and not (template.mutates or template.has_effects)
@@ -165,10 +161,6 @@ def _is_not_worth_a_kernel(template: Template, args: Sequence[Any]) -> bool:
 
 def _run_kernel(forward: Callable[[list[Any]], Sequence[Any]], sizes: tuple[int, ...], *args: Any) -> Sequence[Any]:
     return forward([*args, *sizes])
-
-
-def _run_whole(compiled: Run, sizes: tuple[int, ...], *args: Any) -> Sequence[Any]:
-    return compiled(*args, *sizes)
 
 
 def _with_plain_errors(run: Run, template: Template, *args: Any) -> Sequence[Any]:

@@ -12,18 +12,9 @@ from typing import Any
 import torch
 
 from polyfills import registry
-from tracer import exclusive, internals
+from tracer import errors, exclusive, internals
 from tracer.capturing.writer import Writer
-from tracer.errors import (
-    AroundForward,
-    BreakEarlier,
-    InternalError,
-    InvalidControlFlow,
-    Location,
-    NotYet,
-    Retry,
-    Unsupported,
-)
+from tracer.errors import AroundForward, BreakEarlier, InternalError, InvalidControlFlow, NotYet, Retry, Unsupported
 from tracer.facts.lessons import Lessons, Overrides
 from tracer.facts.terms import Term
 from tracer.graph.isolation import leaving_no_trace
@@ -53,7 +44,7 @@ class LocatingSpace(Space):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.lines: set[Location] = set()
+        self.lines: set[errors.Location] = set()
         self.polyfills.locate = lambda: user_stack(self.frames)
 
     def call(self, function: Value, args: Sequence[Value], kwargs: dict[str, Value] = NO_KEYWORDS) -> Outcome:
@@ -126,10 +117,10 @@ def _without_frames(cause: Unsupported) -> Unsupported:
     return cause.with_traceback(None)
 
 
-def definition_of(function: object) -> tuple[Location, ...]:
+def definition_of(function: object) -> tuple[errors.Location, ...]:
     """The line to show for a problem that belongs to a function as a whole."""
     code = getattr(getattr(function, "forward", function), "__code__", None)
-    return (Location(code.co_filename, code.co_firstlineno, code.co_name),) if code else ()
+    return (errors.Location(code.co_filename, code.co_firstlineno, code.co_name),) if code else ()
 
 
 def _new_space(request: Request, planned: BreakEarlier | None) -> Space:

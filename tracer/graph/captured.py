@@ -56,15 +56,18 @@ class Notes:
     """Calls of `contiguous` that are expected to return their operand."""
 
 
+def calls_of(op: Op) -> Iterator[tuple[Activation, int]]:
+    """The frames that led to an operation, from the innermost, each with where it stood."""
+    activation: Activation | None = op.activation
+    pc = op.pc
+    while activation is not None:
+        yield activation, pc
+        pc, activation = activation.call_pc, activation.caller
+
+
 def stack_of(op: Op) -> list[Location]:
-    """The user's frames that led to an operation, from the outermost."""
-    stack, activation, pc = [], op.activation, op.pc
-    while True:
-        if not activation.is_ours:
-            stack.append(activation.routine.location(pc))
-        if activation.caller is None:
-            return stack[::-1]
-        activation, pc = activation.caller, activation.call_pc
+    """The user's, from the outermost."""
+    return [activation.routine.location(pc) for activation, pc in calls_of(op) if not activation.is_ours][::-1]
 
 
 def gradient_edges(op: Op) -> Iterator[tuple[fx.Node, list[fx.Node]]]:

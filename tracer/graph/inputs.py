@@ -55,10 +55,8 @@ class GraphInputs:
 
     def _parts_of(self, source: Input) -> Wrapper[Meta]:
         gate, real = self._gate, self._gate.example(source)
-        if (
-            not internals.enabled_overrides()[0]
-            and type(real).__torch_function__ is not internals.disabled_torch_function
-        ):
+        has_override = type(real).__torch_function__ is not internals.disabled_torch_function
+        if has_override and not internals.enabled_overrides()[0]:
             raise Unsupported("a wrapper with a `__torch_function__` meets a mode, or a subclass that is no wrapper")
         gate.probe(HasContext(Wrapper.of(real, lambda *_: None), [*real.__tensor_flatten__()[0]]), source)
         ragged = ragged_dims(real)

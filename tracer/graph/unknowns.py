@@ -138,9 +138,8 @@ class Unknowns:
         observer.behaviour.can_fail = True  # the sizes may not fit
         observer.behaviour.reads_data = observer.may_depend_on_data
         predicted = summarize(operation, operands, histories, result, observer, meta_of, constant_of)
-        if any(each is float or each is bool for each in operation.numbers) and not has_fixed_shapes(
-            operation, predicted
-        ):
+        has_other_numbers = any(each is float or each is bool for each in operation.numbers)
+        if has_other_numbers and not has_fixed_shapes(operation, predicted):
             raise Unsupported(f"a number that was read from a tensor may decide the shape of `{operation.name}`")
         return predicted
 

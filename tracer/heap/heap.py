@@ -12,7 +12,7 @@ from tracer.facts.lessons import Lessons
 from tracer.heap import contents, kinds
 from tracer.heap.aliasing import Aliasing
 from tracer.heap.classes import Classes
-from tracer.heap.journal import STORE_MEMBER, Journal
+from tracer.heap.journal import STORE_MEMBER, Journal, Store
 from tracer.heap.keys import Keys
 from tracer.heap.outside import Outside
 from tracer.heap.values import MISSING, Bound, Identity, Obj, TensorValue, Value
@@ -257,8 +257,10 @@ class Heap(Outside):
         if mapping.data is None and not self._can_skip_reading(mapping, key):
             self.contents(mapping)
         journal = self.journal
-        if journal.tolerated is not None and mapping.born < journal.barrier and type(value) is TensorValue:
-            journal.tolerated.append((value, (mapping.data or mapping.items_seen or {}).get(key)))
+        if journal.tolerated is not None and mapping.born < journal.barrier:
+            is_tensor = type(value) is TensorValue  # which may replace anything, so that need not be read
+            replaced = (mapping.data or mapping.items_seen or {}).get(key) if is_tensor else self.get_key(mapping, key)
+            journal.tolerated.append(Store(self.step, (mapping, key), value, replaced))
             journal.note_write(self.step, mapping, "__setitem__", (key, value), key)
         else:
             journal.add_write(self.step, mapping, "__setitem__", (key, value), key)

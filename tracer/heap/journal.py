@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tracer.errors import Unsupported
-from tracer.heap.values import OUTSIDE, Obj, TensorValue, Value, Writes
+from tracer.heap.values import OUTSIDE, Obj, Value, Writes
 
 STORE_MEMBER = "store_member"
 
@@ -14,13 +14,20 @@ class Effect(NamedTuple):
     args: tuple[Value, ...]
 
 
+class Store(NamedTuple):
+    step: int
+    place: tuple[Obj, Value]  # a mapping and a key
+    value: Value
+    replaced: Value
+
+
 class Journal:
     def __init__(self) -> None:
         self.written: list[Obj] = []
         self.effects: list[Effect] = []
         self.locks: dict[Obj, None] = {}  # to hold while the writes are made
         self.barrier = OUTSIDE  # objects born before this step may not be written to
-        self.tolerated: list[tuple[TensorValue, Value]] | None = None  # tensors stored past it, and what they replaced
+        self.tolerated: list[Store] | None = None  # if so, stores pass it, to be judged later
         self.changed_at = OUTSIDE  # the last step that changed any value
 
     def check_barrier(self, target: Obj | None) -> None:

@@ -109,9 +109,8 @@ def _store_field(space: Space, descriptor: Any, owner: Value, value: Value = MIS
     check_owner(space, descriptor.__objclass__, owner)
     allowed = None if kinds.is_slot(descriptor) else _ALLOWED_IN_FIELDS.get(name)
     is_deleted_field = value is MISSING and issubclass(descriptor.__objclass__, (types.FunctionType, BaseException))
-    if (is_deleted_field and not kinds.is_slot(descriptor)) or (
-        allowed is not None and not issubclass(space.type_of(value), allowed)
-    ):
+    is_unfit = allowed is not None and not issubclass(space.type_of(value), allowed)
+    if is_unfit or (is_deleted_field and not kinds.is_slot(descriptor)):
         raise Unsupported(f"`{name}` of a {space.type_name(owner)} is deleted, or set to something that it cannot be")
     setter = rulebook.SETTERS.get(id(descriptor))
     if setter is not None and value is not MISSING:

@@ -1,6 +1,7 @@
 """Activation checkpointing, whose function is traced into a subgraph."""
 
 import functools
+import itertools
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ import torch
 from polyfills.registry import untraceable
 from tracer.errors import Unsupported
 from tracer.facts.inputs import Input
+from tracer.graph.captured import Op, calls_of
+from tracer.heap.journal import Store
 from tracer.heap.values import Obj, TensorValue, Value
 from tracer.internals import pytree
 from tracer.rules.defining import indivisible, intrinsic
@@ -50,7 +53,9 @@ def _enter(space: Space) -> None:
 
 @intrinsic
 def _leave(space: Space, leaves: Value, preserve_rng_state: Value, context_fn: Value) -> None:
-    graph, stores = space.graph, space.journal.tolerated or []
+    graph, everything = space.graph, space.journal.tolerated or []
+    _check_put_back(space, [each for each in everything if type(each.value) is not TensorValue])
+    stores = [(each.value, each.replaced) for each in everything if type(each.value) is TensorValue]
     for _, replaced in stores:  # the backward pass would make each store again, which must change nothing
         replaced = replaced.value if type(replaced) is Input and replaced.cls is not None else replaced
         is_lifted = type(replaced) is TensorValue and replaced.node in graph.region.lifted
@@ -71,6 +76,25 @@ def _leave(space: Space, leaves: Value, preserve_rng_state: Value, context_fn: V
     graph.notes.ops[node].behaviour.flows = region_flows(graph, region, lifted)
     for position, tensor in enumerate(made):
         graph.bind_result(tensor, node, position, tensor.meta)
+
+
+def _check_put_back(space: Space, stores: list[Store]) -> None:
+    """The backward pass runs the function again and stops it half way, so a `finally` or `with` must undo these."""
+    changed: dict[tuple[Obj, Value], Store] = {}
+    for store in stores:
+        first = changed.setdefault(store.place, store)
+        made = {each.node for each in space.graph.region.tensors if first.step < each.born < store.step}
+        ops = [op for op in space.graph.notes.ops.values() if not made.isdisjoint(op.results)]
+        if space.force(store.value) is space.force(first.replaced) and all(_is_protected(space, op) for op in ops):
+            del changed[store.place]
+    for _, key in changed:
+        reason = f"a checkpointed function changes `{key}` outside itself, and would again in the backward pass"
+        raise Unsupported(reason, "Return the new state from the function, or put the old one back in a `finally`.")
+
+
+def _is_protected(space: Space, op: Op) -> bool:
+    inside = itertools.takewhile(lambda call: call[0] is not space.frames[-1].activation, calls_of(op))
+    return any(activation.routine.is_protected(pc - 1) for activation, pc in inside)
 
 
 _partial = functools.lru_cache(maxsize=64)(functools.partial)  # so that like layers have one

@@ -42,10 +42,8 @@ def _repeated_region(space: Space, function: Value, /, *args: Value, **kwargs: V
 @function_rule("torch._dynamo.decorators", "graph_break")
 def _graph_break(space: Space, function: Value, /, *args: Value, **kwargs: Value) -> None:
     # torch's optimizers ask for breaks only to work round Dynamo's handling of grad mode.
-    if (
-        not isinstance(space.speculation, _Allowed)
-        and space.frames[-1].scope.globals.get("__name__") != "torch.optim.optimizer"
-    ):
+    is_optimizers = space.frames[-1].scope.globals.get("__name__") == "torch.optim.optimizer"
+    if not isinstance(space.speculation, _Allowed) and not is_optimizers:
         raise Unsupported("the code asks for a graph break", "Remove the call to `graph_break`.")
 
 

@@ -78,9 +78,7 @@ def _autograd_state(space: Space, tensor: TensorValue, name: str) -> Value:
         return space.member(tensor, name)
     if name == "grad" and space.member(tensor, name) is MISSING:
         return None
-    if name in ("is_leaf", "grad_fn") and not space.graph.meta(tensor).requires_grad:
-        return True if name == "is_leaf" else None
-    if tensor.is_new_leaf and name in ("is_leaf", "grad_fn"):
+    if name in ("is_leaf", "grad_fn") and (not space.graph.meta(tensor).requires_grad or tensor.is_new_leaf):
         return True if name == "is_leaf" else None
     if name == "is_leaf" and tensor.base is None and not tensor.meta.is_opaque:
         return False

@@ -54,9 +54,8 @@ class Hooks(RuleState):
 
     def commit(self) -> None:
         for tensor, _, _, handle in self.registered:
-            if (tensor.base or tensor).written_at > handle.born and not (
-                tensor.source and self.space.graph.is_leaf(tensor)
-            ):
+            is_written = (tensor.base or tensor).written_at > handle.born
+            if is_written and not (tensor.source and self.space.graph.is_leaf(tensor)):
                 raise BreakEarlier(handle.born, Unsupported("a tensor is changed in place after it gets a hook"))
             if handle not in self.spent:
                 self.space.journal.add_effect(id, handle)
@@ -182,9 +181,8 @@ class TracedHooks:
                     state.spent.add(handle)
         self.groups = sorted(groups.values(), key=operator.itemgetter(0))
         late.sort(key=operator.itemgetter(0))
-        if (self.groups or late) and (
-            plan.options["create_graph"] or (late and self.groups and late[0][0] < self.groups[-1].turn)
-        ):
+        are_interleaved = late and self.groups and late[0][0] < self.groups[-1].turn
+        if are_interleaved or ((self.groups or late) and plan.options["create_graph"]):
             raise Unsupported("the hooks of a backward pass cannot be run in their order")
         self.after_accumulating = [(hook, leaf) for _, hook, leaf in late]
 
