@@ -44,3 +44,15 @@ def test_a_mask_of_another_shape_raises_torch_s_error():
 
     args = torch.ones(3), torch.ones(2, dtype=torch.bool)
     assert outcome(tracer.compile(pick, backend="aot_eager"), *args) == outcome(pick, *args)
+
+
+@pytest.mark.parametrize("reduce", [torch.max, torch.argmin, lambda x: x.amax(0)])
+def test_a_reduction_raises_if_the_data_leaves_it_nothing(reduce):
+    def largest(x, bounds):
+        start, stop = bounds.tolist()
+        return reduce(x[start:stop] + 1) * 2
+
+    compiled = whole(largest, "inductor")
+    for bounds in ([1, 5], [3, 3]):
+        args = torch.arange(6.0), torch.tensor(bounds)
+        assert outcome(compiled, *args) == outcome(largest, *args)

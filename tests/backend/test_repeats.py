@@ -198,3 +198,13 @@ def test_explain_says_which_pieces_are_alike():
     layers = [piece for piece in segment.pieces if piece.why == "it is one of 6 like layers"]
     assert len(layers) == 6
     assert len({piece.kind for piece in layers}) == 1
+
+
+def test_leaves_with_one_size_that_changes_and_one_that_does_not():
+    def scale(leaves):
+        return [(leaf * 2).sin() + 1 for leaf in leaves]
+
+    compiled = tracer.compile(scale, backend="aot_eager", fullgraph=True)
+    for rows in (2, 3, 4):
+        leaves = [torch.randn(rows, 2 + index) for index in range(20)]
+        torch.testing.assert_close(compiled(leaves), scale(leaves))

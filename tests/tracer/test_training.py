@@ -93,3 +93,17 @@ def test_a_module_may_be_made_in_a_graph_after_torch_compile_has_run():
     model, graphs = small_model(), Graphs()
     torch.testing.assert_close(whole(lambda x: model[:2](x), graphs)(torch.ones(4)), model[:2](torch.ones(4)))
     assert len(graphs) == 1
+
+
+class FirstOnly(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, y: x + y)
+    backward = staticmethod(lambda ctx, gradient: (gradient, None))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_gradients_accumulate_once_beside_one_that_a_backward_withholds():
+    used, withheld = torch.ones(3, requires_grad=True), torch.ones(3, requires_grad=True)
+    step = whole(lambda: FirstOnly.apply(used, withheld).sum().backward())
+    for count in (1, 2, 3):
+        step()
+        assert (used.grad.tolist(), withheld.grad) == ([count] * 3, None)

@@ -115,7 +115,7 @@ class Inductor:
                 made[0].call_backward = later
                 if any(type(each) is torch.SymInt for each in inputs):  # it may add to what is assumed
                     made[0].call_backward([])
-                return _unused
+                return internals.make_boxed_func(later)  # for AOTAutograd's wrapper, which is never called
             results: Any = graph.graph.output_node().args[0]
             saved_names.extend([getattr(node, "name", None) for node in results[count:]])
             with internals.inductor_config.patch({"size_asserts": False} if is_simple else {}):
@@ -171,13 +171,6 @@ def _bare(compiled: Any) -> Any:
 
 class _NeedsWrapper(BaseException):
     pass
-
-
-def _unused(inputs: list[Any]) -> None:
-    raise AssertionError("AOTAutograd's wrapper has been called")
-
-
-_unused._boxed_call = True  # type: ignore[attr-defined]
 
 
 def _is_plain(metadata: Any) -> bool:

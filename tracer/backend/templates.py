@@ -16,7 +16,7 @@ from tracer.backend.printing import as_function
 from tracer.backend.units import Unit, Units
 from tracer.errors import Location
 from tracer.graph.captured import Graph
-from tracer.graph.metas import FROM_DATA
+from tracer.graph.metas import FROM_DATA, size_key
 from tracer.graph.modes import GRAD_MODE, Settings, calls_to_reach
 
 type Dim = int | str | None
@@ -153,7 +153,9 @@ class Draft:
             shape = notes.metas[node].shape
             size = shape[index]
             if size is FROM_DATA or (is_generic and type(size) is int):
-                return variables.setdefault((node if size is FROM_DATA else shape, index), len(variables))
+                return variables.setdefault(
+                    (node if size is FROM_DATA else (*map(size_key, shape),), index), len(variables)
+                )
             if type(size) is int or size.node.expr.is_number:
                 return None
             expression = size.node.expr

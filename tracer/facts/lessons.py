@@ -21,7 +21,7 @@ class Lessons:
         self.has_symbolic_sizes = dynamic is True
         self.ids_are_ints = False
         self.traces_backward = False  # of each autograd.Function, whatever the backend
-        self.answers: dict[int, Any] = {}  # what real tensors said at the steps where stand-ins were wrong
+        self.answers: dict[object, Any] = {}  # what real tensors said at the steps where stand-ins were wrong
         self.failed_speculations: set[object] = set()
         self.overrides = Overrides.NONE  # like the next, this holds for one call
         self.enabled_overrides = (True, True)  # those of classes, and those of modes

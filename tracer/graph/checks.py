@@ -13,10 +13,10 @@ class TracingBackend(BaseException):
 
 
 class Mispredicted(Exception):
-    """A real tensor gives another answer than its stand-in gave at `step`."""
+    """A real tensor gives another answer than its stand-in gave."""
 
-    def __init__(self, step: int, answer: object) -> None:
-        self.step = step
+    def __init__(self, question: object, answer: object) -> None:
+        self.question = question
         self.answer = answer
 
 
@@ -24,9 +24,9 @@ class CheckFailed(Exception):
     """The program takes the side of a branch that only raises."""
 
 
-def confirm(answer: object, expected: object, step: int) -> None:
+def confirm(answer: object, expected: object, question: object) -> None:
     if answer != expected:
-        raise Mispredicted(step, answer)
+        raise Mispredicted(question, answer)
 
 
 def require(condition: object, expected: bool) -> None:

@@ -41,7 +41,7 @@ class Pass:
     accumulates: bool
     is_restricted: bool  # to the targets
     options: dict[str, bool]
-    step: int
+    question: tuple[Any, ...] = ()  # under which a better prediction is kept
     expected: list[Found] = dataclasses.field(default_factory=list)
     hooks: list[Hook] = dataclasses.field(default_factory=list)
     silenced: list[int] = dataclasses.field(default_factory=list)  # the targets whose own hooks have been traced
@@ -75,7 +75,7 @@ def differentiate(
             gradients = [*torch.autograd.grad(roots, targets, seeds, allow_unused=True, **plan.options)]
     found = [*map(_classify, targets, gradients, earlier)]
     if found != plan.expected:
-        raise Mispredicted(plan.step, found)
+        raise Mispredicted(plan.question, found)
     if any(each is None for each in shared[len(given) :]):
         raise RuntimeError("a hook that was expected to run did not")
     return gradients + shared[len(given) :]

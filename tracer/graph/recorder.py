@@ -86,7 +86,7 @@ class Recorder(Builder):
         node = self.emit(*_spelling(target, name), node_args, node_kwargs, behaviour, operands.nodes)
         self.writes.note(node, behaviour, tensors, predicted.written)
         is_unusual = behaviour.reads_data or predicted.written or behaviour.warns or operands.numbers
-        if is_unusual or not _UNFUSED.keys().isdisjoint(behaviour.traits):
+        if is_unusual or not behaviour.traits.isdisjoint((*_UNFUSED, Trait.NEEDS_ITEMS)):
             self._decide_fusing(node, predicted, operands)
         for position, meta in predicted.written.items():
             self._update(tensors[position], meta, node)
@@ -167,10 +167,10 @@ class Recorder(Builder):
 
     def confirmed(self, node: fx.Node, predicted: Value) -> Value:
         """What `node` is expected to give, which the graph will check. If it once gave something else, then that."""
-        step = self.heap.step
-        answer: Value = self.heap.lessons.answers.get(step, predicted)
+        question = (self.heap.step, repr(Operands(self, None, None).convert(predicted)))
+        answer: Value = self.heap.lessons.answers.get(question, predicted)
         expected = Operands(self, None, None).convert(answer)
-        self.emit_python(checks.confirm, (node, expected, step), "a prediction is checked")
+        self.emit_python(checks.confirm, (node, expected, question), "a prediction is checked")
         return answer
 
     def _decide_fusing(self, node: fx.Node, predicted: Prediction, operands: Operands) -> None:
@@ -180,6 +180,8 @@ class Recorder(Builder):
             reasons.append("it gives a warning")
         if behaviour.reads_data:
             reasons.append("it reads the values in a tensor")
+        if Trait.NEEDS_ITEMS in behaviour.traits and any(tensor.meta.has_data_sizes for tensor in tensors):
+            reasons.append("it must raise if the data leaves its operand empty")
         if any(each is float or each is bool for each in operands.numbers):
             reasons.append("it takes a number that was read from a tensor")
         if len({tensors[position] for position in predicted.written}) < len(predicted.written):

@@ -28,6 +28,7 @@ class Trait(enum.Enum):
     OPTIMIZER_KERNEL = enum.auto()  # which backends fail to trace
     NOT_RANDOM = enum.auto()  # although it is tagged so
     IGNORES_VALUES = enum.auto()
+    NEEDS_ITEMS = enum.auto()  # a fused kernel would not raise for an empty operand
     MAKES_JAGGED = enum.auto()
     SQUEEZES = enum.auto()  # a size decides its result's rank
 
@@ -87,6 +88,7 @@ _NAMES = {
     Trait.NOT_RANDOM: "_scaled_dot_product_flash_attention_for_cpu",
     Trait.IGNORES_VALUES: """empty_like zeros_like ones_like full_like rand_like randn_like randint_like new_empty
         new_zeros new_ones new_full""",
+    Trait.NEEDS_ITEMS: "max min amax amin aminmax argmax argmin median mode norm linalg_vector_norm",
     Trait.MAKES_JAGGED: "nested_tensor_from_jagged as_nested_tensor nested_tensor",
     Trait.SQUEEZES: "squeeze squeeze_ squeeze_copy",
 }

@@ -26,6 +26,7 @@ lazy from torch._dynamo.guards import GuardManagerType
 lazy from torch._dynamo.mutation_guard import GenerationTracker
 lazy from torch._dynamo.source import LocalSource
 lazy from torch._functorch import config as functorch_config
+lazy from torch._functorch._aot_autograd.utils import make_boxed_func
 lazy from torch._inductor import async_compile, compile_fx, cudagraph_trees
 lazy from torch._inductor import config as inductor_config
 lazy from torch._inductor.codecache import CppPythonBindingsCodeCache as CppBindings

@@ -151,11 +151,11 @@ class Cache:
 
     def learn_from(self, segment: Segment, entry: Entry, undone: Undone) -> bool:
         """Whether a graph that has been undone was wrong in a way that a new capture will not be."""
-        error = undone.error
+        error, answers = undone.error, segment.lessons.answers
         if isinstance(error, TracingBackend):
             self._pool.backend.fuses = True
-        elif isinstance(error, Mispredicted) and undone.is_first_run and error.step not in segment.lessons.answers:
-            segment.lessons.answers[error.step] = error.answer
+        elif isinstance(error, Mispredicted) and undone.is_first_run and error.question not in answers:
+            answers[error.question] = error.answer
         else:
             return False
         with exclusive.lock:

@@ -125,7 +125,8 @@ class _Job:
                 return fresh
             return Found.SAME if has_one else Found.NONE
 
-        found: list[Found] = self.space.lessons.answers.get(self.plan.step) or [*map(for_target, self.targets)]
+        self.plan.question = (self.space.step, *map(for_target, self.targets))  # other gradients, other answers
+        found: list[Found] = self.space.lessons.answers.get(self.plan.question) or [*self.plan.question[1:]]
         if Found.UNUSUAL in found:
             raise Unsupported("the backward pass gives a sparse gradient, or a subclass", _OUTSIDE)
         return found
@@ -150,7 +151,7 @@ def _plan(
     graph = space.graph
     if graph.region is not graph.main or graph.modes.levels or graph.modes.has_outer_dual_level:
         raise Unsupported("a backward pass is run inside a transform or a subgraph", _OUTSIDE)
-    plan = Pass(accumulates, inputs is not None, {"retain_graph": retains, "create_graph": creates}, space.step)
+    plan = Pass(accumulates, inputs is not None, {"retain_graph": retains, "create_graph": creates})
     job = _Job(space, plan, _tensors(space, roots), space.items(seeds))
     asked = None if inputs is None else _tensors(space, inputs)
     job.check_history(asked)
@@ -176,8 +177,8 @@ def _emit(space: Space, held: Obj) -> Value:
     job: _Job = held.data
     graph, plan, targets = space.graph, job.plan, job.targets
     earlier = [*map(job.earlier, targets)]
-    outcomes = zip(targets, earlier, plan.expected, strict=True)
-    added_to = [old for it, old, found in outcomes if old and found is Found.SAME and it.node in job.history.tensors]
+    reached = [old for it, old in zip(targets, earlier, strict=True) if old and it.node in job.history.tensors]
+    added_to = [] if plan.options["create_graph"] else reached
 
     def nodes(values: Sequence[Value]) -> list[Any]:
         return [graph.node(each) if type(each) is TensorValue else None for each in values]
