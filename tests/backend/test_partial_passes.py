@@ -129,14 +129,36 @@ def test_the_view_that_a_function_returns_takes_no_write():
         result.mul_(2)
 
 
-def test_a_view_whose_base_has_just_gained_a_history_acts_as_in_plain_torch():
-    def write(whole, part, term):
-        whole.add_(term)
-        part.retain_grad()
-        return part.retains_grad
+def retained_at_once(whole, part, term):
+    whole.add_(term)
+    part.retain_grad()
+    return part.retains_grad
 
+
+def written_after_an_unused_read(whole, part, term):
+    part[0] = term
+    part.mean()
+    return part.mul_(2).tolist()
+
+
+@pytest.mark.parametrize("function", [retained_at_once, written_after_an_unused_read])
+def test_a_view_whose_base_has_just_gained_a_history_acts_as_in_plain_torch(function):
     def run(function):
         whole = torch.zeros(2, 4)
-        return function(whole, whole[1:], *leaves(1))
+        return function(whole, whole[1:], torch.ones(4, requires_grad=True))
 
-    assert run(tracer.compile(write, backend="eager")) == run(write)
+    assert run(tracer.compile(function, backend="aot_eager")) == run(function)
+
+
+def test_a_hook_on_a_view_is_left_behind_by_a_write_to_another_input():
+    def hook_then_write(whole, part, heard):
+        part.register_hook(heard.append)
+        whole.mul_(2)
+
+    def run(function):
+        whole, heard = leaves(1)[0] * 2, []
+        function(whole, part := whole[1:], heard)
+        part.sum().backward()
+        return len(heard)
+
+    assert run(tracer.compile(hook_then_write, backend="aot_eager")) == run(hook_then_write)

@@ -206,11 +206,10 @@ class Backend:
                 kernel = BlackBox(run, [is_ours and getattr(fake, "requires_grad", False) for fake in fakes])
         return Variant(kernel, assumed())
 
-    def _checked(self, compiled: Any) -> Callable[..., Any]:
+    def _checked(self, compiled: object) -> Callable[..., Any]:
         if not callable(compiled):
             raise BackendError(f"the backend {self.name!r} returned {compiled!r}, which is not callable")
-        run: Callable[..., Any] = compiled
-        return run
+        return compiled
 
     @contextlib.contextmanager
     def _reporting_failure(self) -> Iterator[None]:

@@ -60,16 +60,15 @@ class Keeper:
     """Keeps what the kernel saves, and then the inputs for a replay. It learns what to copy from the first run."""
 
     def __init__(self, saving: Saving, inputs: Sequence[Any], results: Sequence[Any], count: int) -> None:
-        values, first_saved = [*inputs, *results], len(inputs) + count
+        values, self._first_saved = [*inputs, *results], len(inputs) + count
         tensors = {position: each for position, each in enumerate(values) if isinstance(each, torch.Tensor)}
         unprotected = saving.changeable - saving.saved
         exposed = {storage_of(values[position]) for position in unprotected}
         self.needs, self.outputs, self.first_output = saving.needs, saving.outputs, len(inputs)
         self.has_hooks = internals.top_saved_tensor_hooks(False) is not None
         self.layouts = {at: (it.shape, it.stride(), it.dtype, it.device) for at, it in tensors.items()}
-        self._first_saved = first_saved
         self._others = [at for at in range(len(values)) if at not in self.layouts]
-        self.for_kernel = [position for position in tensors if position >= first_saved]
+        self.for_kernel = [position for position in tensors if position >= self._first_saved]
         self.copied = [position for position in self.for_kernel if storage_of(values[position]) in exposed]
         self.inputs = [position for position in tensors if position < len(inputs)]
         telling = self.inputs if self.for_kernel else []  # or no gradient depends on their values

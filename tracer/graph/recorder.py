@@ -14,6 +14,7 @@ from tracer.facts.inputs import Input
 from tracer.graph import checks
 from tracer.graph.behaviour import Behaviour, is_foreign_op
 from tracer.graph.builder import Builder
+from tracer.graph.captured import gradient_edges
 from tracer.graph.metas import Meta, hint
 from tracer.graph.operands import Operands
 from tracer.graph.operation import Group, NewTensor, NumberFromData, Operation, Prediction, Result, SameTensor
@@ -229,7 +230,9 @@ class Recorder(Builder):
 
     def acts_as_leaf(self, tensor: TensorValue) -> bool:
         """For a write or `retain_grad`, which go by what torch last saw of a view's history."""
-        if tensor.source is not None and self.heap.gate.probe(internals.has_stale_history, tensor.source):
+        users = filter(None, map(self.notes.ops.get, tensor.node.users if tensor.node else ()))
+        is_seen = any(tensor.node in starts for op in users for _, starts in gradient_edges(op))
+        if tensor.source and not is_seen and self.heap.gate.probe(internals.has_stale_history, tensor.source):
             raise Unsupported("a view is used whose base has since been given a history")
         return self.is_leaf(tensor)
 

@@ -53,8 +53,10 @@ class Hooks(RuleState):
         return handle
 
     def commit(self) -> None:
+        inputs = [write.base for write in self.space.graph.writes.to_inputs if write.base.meta.requires_grad]
         for tensor, _, _, handle in self.registered:
-            is_written = (tensor.base or tensor).written_at > handle.born
+            base = tensor.base or tensor  # which, if it is an input, may be a view of any other
+            is_written = any(each.written_at > handle.born for each in [base, *(inputs if base.source else ())])
             if is_written and not (tensor.source and self.space.graph.is_leaf(tensor)):
                 raise BreakEarlier(handle.born, Unsupported("a tensor is changed in place after it gets a hook"))
             if handle not in self.spent:
