@@ -78,6 +78,16 @@ def custom_backward_that_starves_another(jit):
     return y.grad
 
 
+def starved_input_beside_another_use_of_its_operand(jit):
+    def f(x, bias):
+        hidden = x.sin()
+        return hidden * FirstOnly.apply(x.detach(), hidden + bias)
+
+    x, bias = leaf(), leaf()
+    jit(f)(x, bias).sum().backward()
+    return x.grad, bias.grad
+
+
 def history_given_to_a_view_of_another_input(jit):
     def f(whole, part, x):
         whole.add_(x)
@@ -378,6 +388,7 @@ def region_without_autocast(jit):
         second_backward_through_what_saves_nothing,
         activation_written_through_data,
         custom_backward_that_starves_another,
+        starved_input_beside_another_use_of_its_operand,
         history_given_to_a_view_of_another_input,
         hook_on_an_input_that_is_then_written_to,
         queue_overwritten_after_use,

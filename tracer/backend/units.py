@@ -150,15 +150,15 @@ class Units:
 
     def _find_feeds(self) -> None:
         """Each unit learns the set of sinks from which a gradient can reach it."""
-        graph = self.graph
         with_new_history = [base for base in self._last_history if base.op == "placeholder"]
-        self.sinks = [*dict.fromkeys([*graph.outputs, *graph.notes.watched, *with_new_history])]
-        roots = [*self._histories_of(sink) for sink in self.sinks]
+        self.sinks = [*dict.fromkeys([*self.graph.outputs, *self.graph.notes.watched, *with_new_history])]
+        roots = dict.fromkeys([*self._histories_of(sink) for sink in self.sinks])
         for bit, unit in enumerate(roots):
             unit.feeds |= 1 << bit
         for unit in reversed(self.list):
             for source in filter(None, unit.gradient_sources.values() if unit.feeds else ()):
-                source.feeds |= unit.feeds if source.gradient_sources else 0
+                may_be_withheld = unit.unfused and source in roots  # by a custom `backward`, so its own bit tells
+                source.feeds |= unit.feeds if source.gradient_sources and not may_be_withheld else 0
         # The engine takes the newest node first, so this keeps hooks in their order.
         heard = {*roots, *[unit for unit in self.list if unit.feeds and unit.unfused]}
         for earlier, later in itertools.pairwise(sorted(heard, key=lambda unit: unit.index)):
