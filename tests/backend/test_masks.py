@@ -56,3 +56,21 @@ def test_a_reduction_raises_if_the_data_leaves_it_nothing(reduce):
     for bounds in ([1, 5], [3, 3]):
         args = torch.arange(6.0), torch.tensor(bounds)
         assert outcome(compiled, *args) == outcome(largest, *args)
+
+
+def filled_through_out(x, count):
+    room = x.new_empty(0)
+    torch.add(x[:count], 1, out=room)
+    return (room.sin() + 1).cos().sum()
+
+
+def cut_to_size(x, count):
+    return ((x + 1).resize_(count.item()).sin() + 1).cos().sum()
+
+
+@pytest.mark.parametrize("function", [filled_through_out, cut_to_size])
+def test_a_tensor_that_the_data_resizes(function):
+    compiled = tracer.compile(function, backend="inductor")
+    for count in (4, 6, 3):
+        args = torch.arange(8.0), torch.tensor(count)
+        torch.testing.assert_close(compiled(*args), function(*args))

@@ -14,6 +14,7 @@ from tracer.backend.sites import Shared, Site
 from tracer.backend.templates import Draft, settings_for, with_modes
 from tracer.backend.units import Units
 from tracer.graph.modes import GRAD_MODE, Settings, calls_to_reach
+from tracer.graph.traits import is_in_place
 
 
 def link(units: Units, pieces: list[Piece], share: Callable[[Draft], Shared]) -> tuple[Callable[..., Any], list[int]]:
@@ -32,13 +33,16 @@ def link(units: Units, pieces: list[Piece], share: Callable[[Draft], Shared]) ->
 
 
 def _with_unsure_strides(units: Units) -> set[fx.Node]:
-    """The tensors whose sizes or strides may differ between calls, though the guard holds."""
-    metas = units.graph.notes.metas
-    unsure = {node for node, meta in metas.items() if meta.is_symbolic or meta.has_data_sizes}
+    """The numbers, and the tensors whose sizes or strides may differ between calls, though the guard holds."""
+    notes = units.graph.notes
+    fixed = {node for node, meta in notes.metas.items() if not (meta.is_symbolic or meta.has_data_sizes)}
+    unsure = {*units.graph.module.graph.nodes} - fixed | notes.reshaped
     for unit in units.list:
         is_unpredictable = any(op.behaviour.is_foreign or op.behaviour.reads_data for op in unit.ops)
-        if is_unpredictable or any(node in unsure or node not in metas for node in unit.reads):
-            unsure.update(unit.nodes)
+        if is_unpredictable or not unsure.isdisjoint(unit.reads):
+            unsure.update(
+                unit.nodes, () if is_in_place(unit.ops[0].behaviour.name) else unit.writes
+            )  # `out` is resized
     return unsure
 
 
@@ -120,11 +124,7 @@ class _Linker:
             shared,
             saving=saving_of(self._units, piece, draft, shared.template.pinned),
             gives_gradient=[node in piece.differentiable for node in draft.results],
-            unsure=[
-                position
-                for position, node in enumerate(draft.inputs)
-                if node in self._unsure or node not in self._graph.notes.metas
-            ],
+            unsure=[position for position, node in enumerate(draft.inputs) if node in self._unsure],
             by_size=piece.has_many_shapes,
             needs_plain_errors=piece.units[-1].index > self._first_final and any(unit.can_fail for unit in piece.units),
         )

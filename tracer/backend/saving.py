@@ -43,9 +43,7 @@ def saving_of(units: Units, piece: Piece, draft: Draft, pinned: Positions) -> Sa
         sources = [reached.get(maker) or starts.get(node, ()) for node, maker in unit.gradient_sources.items()]
         reach = reached[unit] = frozenset().union(*sources)
         for op in [op for op in unit.ops if op.behaviour.saves or len(unit.ops) > 1]:  # a transform's are unknown
-            saved = [
-                node for position, node in enumerate([*op.operands, *op.results]) if position in op.behaviour.saves
-            ]
+            saved = [node for at, node in enumerate([*op.operands, *op.results]) if at in op.behaviour.saves]
             needs[reach] = needs.get(reach, frozenset()).union(*[places.get(units.base_of(it), ()) for it in saved])
     copies = {*piece.written} - piece.replaced  # which the piece is given in their place
     changeable = {position for position, node in enumerate(ends) if node in piece.changeable and node not in copies}

@@ -126,12 +126,14 @@ class Predictor:
             predicted = self._on_fakes(operation)
             result, wanted = predicted.result, expected.result
             found = _new_tensors(predicted)
-            agree = map(lambda it, meta: it.has_data_sizes or self._metas.resized(it, hint) is meta, found, metas)
-            if type(result) is type(wanted) and len(found) == len(metas) and all(agree):
+            if type(result) is type(wanted) and len(found) == len(metas) and all(map(self._agree, found, metas)):
                 expected.behaviour.reads_data = predicted.behaviour.reads_data
                 is_group = isinstance(result, Group) and isinstance(wanted, Group)
                 return expected._replace(result=Group(wanted.cls, result.items) if is_group else result)  # type: ignore[attr-defined]
         return None
+
+    def _agree(self, symbolic: Meta, today: Meta) -> bool:
+        return symbolic.has_data_sizes or self._metas.resized(symbolic, hint) is today
 
     def _on_fakes(self, operation: Operation) -> Prediction:
         observer = Observer(Behaviour(operation.name))
