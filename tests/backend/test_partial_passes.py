@@ -118,6 +118,13 @@ def test_a_second_derivative_refuses_an_input_that_has_changed():
         slope.sum().backward()
 
 
+def test_two_terms_of_a_sum_get_gradients_of_their_own_from_a_second_derivative():
+    left, right = leaves(2)
+    loss = tracer.compile(lambda a, b: (a + b).sin().sum(), backend="aot_eager")(left, right)
+    torch.autograd.grad(loss, left, create_graph=True)[0].square().sum().backward()
+    assert left.grad.data_ptr() != right.grad.data_ptr()
+
+
 class Reversed(torch.autograd.Function):
     forward = staticmethod(lambda ctx, x: x.view_as(x))
     backward = staticmethod(lambda ctx, gradient: -gradient)

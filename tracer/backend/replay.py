@@ -32,8 +32,8 @@ class Replay:
         known = kept | {position: tensor for position, tensor, _ in ctx.held}
         for at in keeper.inputs:
             tensor = known[at] if at in known else keeper.blank(at).requires_grad_(slots[at].requires_grad)
-            # The gradient stops at these views, and so runs no hook of an input's.
-            inputs[at] = tensor.view_as(tensor) if slots[at].requires_grad else tensor.detach()
+            # The gradient stops at this alias, and runs no hook of an input's. `view_as` would let two share a `grad`.
+            inputs[at] = tensor[...] if slots[at].requires_grad else tensor.detach()
         starts = [position for position in keeper.inputs if inputs[position].requires_grad]
         real = {at - keeper.first_output: kept[at] for at in keeper.outputs if at in kept and kept[at].requires_grad}
         diverted = [None] * len(real)
