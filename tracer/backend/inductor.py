@@ -15,6 +15,7 @@ from tracer.backend.batching import batched
 from tracer.graph.metas import hint
 
 _NEED_THE_WRAPPER = ("triton.cudagraphs", "freezing", "cpp_wrapper", "fx_wrapper")
+_ON_CPU = {"optimize_scatter_upon_const_tensor": False}  # which slows the gradient of a cross entropy
 _COSTLY = (torch.ops.aten.pow, torch.ops.aten.sqrt, torch.ops.aten.exp, torch.ops.aten.log, torch.ops.aten.cos)
 
 Call = Callable[[list[Any]], Sequence[Any]]
@@ -93,14 +94,15 @@ class Inductor:
             decompositions = exactness.decompositions() if self.options["fallback_random"] else None
         attends = exactness.mend_attention(module)
         is_on_cpu = all(each.is_cpu for each in examples if isinstance(each, torch.Tensor))
-        options = self.options | ({"epilogue_fusion": False} if attends and is_on_cpu else {})  # which it cannot do
+        forced = {"epilogue_fusion": False} if attends else {}  # which it cannot do
+        options = _ON_CPU | self.options | forced if is_on_cpu else self.options
         return internals.compile_fx.compile_fx(module, examples, inner or _compile_inner, options, decompositions)
 
     def compile_direct(
         self, module: fx.GraphModule, examples: list[Any], is_simple: bool, on_progress: _Listener
     ) -> Direct | None:
         """None if AOTAutograd's wrapper has work to do. The backward pass is compiled when it is first needed."""
-        inner, count = _compile_inner, len(module.graph.output_node().args[0])  # type: ignore[arg-type]
+        count = len(module.graph.output_node().args[0])  # type: ignore[arg-type]
         context, made = internals.TracingContext.get(), list[Direct]()
         saved_names: list[str | None] = []
 
@@ -110,7 +112,7 @@ class Inductor:
             options["static_input_idxs"] = ()  # whose alignment would go unchecked
             if is_backward:
                 _prepare_backward(made[0], graph, inputs, saved_names, context.fw_metadata)
-                compile_now = functools.partial(inner, graph, inputs, is_backward=True, **options)
+                compile_now = functools.partial(_compile_inner, graph, inputs, is_backward=True, **options)
                 later = functools.partial(self._compile_backward, made[0], compile_now, context, on_progress)
                 made[0].call_backward = later
                 if any(type(each) is torch.SymInt for each in inputs):  # it may add to what is assumed
@@ -119,7 +121,7 @@ class Inductor:
             results: Any = graph.graph.output_node().args[0]
             saved_names.extend([getattr(node, "name", None) for node in results[count:]])
             with internals.inductor_config.patch({"size_asserts": False} if is_simple else {}):
-                compiled = inner(graph, inputs, **options)
+                compiled = _compile_inner(graph, inputs, **options)
             made.append(Direct(_bare(compiled), saved_names=saved_names))
             return compiled
 

@@ -107,8 +107,7 @@ class Graph:
 
     @property
     def outputs(self) -> tuple[fx.Node, ...]:
-        (output,) = self.module.graph.find_nodes(op="output")
-        outputs: tuple[fx.Node, ...] = output.args[0]
+        outputs: tuple[fx.Node, ...] = self.module.graph.find_nodes(op="output")[0].args[0]
         return outputs
 
     @property

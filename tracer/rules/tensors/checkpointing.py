@@ -5,6 +5,7 @@ import itertools
 from typing import Any
 
 import torch
+from torch.utils.checkpoint import checkpoint as recompute
 
 from polyfills.registry import untraceable
 from tracer.errors import Unsupported
@@ -69,8 +70,6 @@ def _leave(space: Space, leaves: Value, preserve_rng_state: Value, context_fn: V
     options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": space.concrete(preserve_rng_state)}
     if (contexts := _contexts(space, context_fn)) is not None:
         options["context_fn"] = graph.constant_node(contexts)
-    from torch.utils.checkpoint import checkpoint as recompute
-
     args = (graph.region.attach(region.module(), "checkpointed"), *lifted)
     node = graph.emit_higher_order(recompute, "checkpoint", args, options, (region,), lifted)
     graph.notes.ops[node].behaviour.flows = region_flows(graph, region, lifted)
