@@ -103,7 +103,7 @@ def test_private_names_of_torch_are_in_one_package_or_are_the_keys_of_rules():
 def test_every_name_that_is_imported_lazily_exists():
     lines = [node for node in nodes_of("tracer.internals") if getattr(node, "is_lazy", False)]
     assert lines
-    assert all(getattr(internals, each.asname or each.name) for line in lines for each in line.names)
+    assert all(getattr(internals, each.asname or each.name) is not None for line in lines for each in line.names)
 
 
 def test_a_program_has_no_way_back_to_the_space():
