@@ -52,7 +52,7 @@ class BlackBox:
         given = [(end, each) for end, each in zip(ends, gradients, strict=True) if end is not None and each is not None]
         results: list[torch.Tensor | None] = [None] * self._count
         try:
-            if given:
+            if given:  # the history holds no tensor, and is retained for any later pass that needs none
                 roots, seeds = zip(*given, strict=True)
                 with internals.functorch_config.patch(donated_buffer=False):
                     found = torch.autograd.grad(roots, starts, seeds, retain_graph=True, allow_unused=True)

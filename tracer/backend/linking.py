@@ -40,9 +40,8 @@ def _with_unsure_strides(units: Units) -> set[fx.Node]:
     for unit in units.list:
         is_unpredictable = any(op.behaviour.is_foreign or op.behaviour.reads_data for op in unit.ops)
         if is_unpredictable or not unsure.isdisjoint(unit.reads):
-            unsure.update(
-                unit.nodes, () if is_in_place(unit.ops[0].behaviour.name) else unit.writes
-            )  # `out` is resized
+            may_be_resized = () if is_in_place(unit.ops[0].behaviour.name) else unit.writes  # as an `out` is
+            unsure.update(unit.nodes, may_be_resized)
     return unsure
 
 

@@ -153,9 +153,8 @@ class Draft:
             shape = notes.metas[node].shape
             size = shape[index]
             if size is FROM_DATA or (is_generic and type(size) is int):
-                return variables.setdefault(
-                    (node if size is FROM_DATA else (*map(size_key, shape),), index), len(variables)
-                )
+                owner = node if size is FROM_DATA else tuple(map(size_key, shape))
+                return variables.setdefault((owner, index), len(variables))
             if type(size) is int or size.node.expr.is_number:
                 return None
             expression = size.node.expr

@@ -64,13 +64,11 @@ def _samples(operation: Operation, length: int) -> list[torch.Tensor]:
             raise fakes.Inconclusive
 
         def part(name: str, of: Meta) -> torch.Tensor:
+            if name == "_offsets":
+                return offsets(of)
             extent = length * (parts["_offsets"].shape[0] - 1 if name == "_values" else 1)
             dense = torch.empty([extent if size is FROM_DATA else size for size in of.shape], device="meta")
-            return (
-                offsets(of)
-                if name == "_offsets"
-                else zeros(Meta(of.dtype, of.device, False, dense.shape, dense.stride()))
-            )
+            return zeros(Meta(of.dtype, of.device, False, dense.shape, dense.stride()))
 
         return wrapper.build(part, (), ()).detach().requires_grad_(meta.requires_grad)
 

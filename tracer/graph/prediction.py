@@ -62,20 +62,15 @@ class Predictor:
         return meta.fakes[0]
 
     def predict(self, operation: Operation) -> Prediction:
-        if any(each is bool for each in operation.numbers) and self._outcomes_differ(operation, (0, 1), bool):
+        if any(each is bool for each in operation.numbers) and self._takes_a_flag(operation):
             raise Unsupported(f"a flag of `{operation.name}` depends on the values in a tensor")
         if operation.has_data_sizes or Trait.MAKES_JAGGED in traits_of(operation.name):
             tried = predict_by_trials(operation, self._metas) if operation.has_wrappers else None
             return tried or self._unknowns.predict(operation)
         if type in map(type, operation.numbers):
             with contextlib.suppress(Unsupported, OperationFails):
-                predicted, has_ints = (
-                    self.predict(with_sample(operation, 1)),
-                    any(it is int for it in operation.numbers),
-                )
-                if has_fixed_shapes(operation, predicted) and not (
-                    has_ints and self._outcomes_differ(operation, (1, 2))
-                ):
+                predicted = self.predict(with_sample(operation, 1))
+                if has_fixed_shapes(operation, predicted) and not self._takes_a_size(operation, predicted):
                     predicted.behaviour.can_fail = True  # a number can be out of a dtype's range
                     return predicted
             return self._unknowns.predict(operation)
@@ -84,13 +79,17 @@ class Predictor:
         first = self._keeping_sizes_symbolic if operation.is_symbolic else self._on_zeros
         return first(operation) or self._on_fakes(operation)
 
-    def _outcomes_differ(self, operation: Operation, samples: tuple[int, int], *kinds: type) -> bool:
-        """Whether the numbers that the graph computes may be flags or sizes."""
+    def _takes_a_flag(self, operation: Operation) -> bool:
         try:
-            first, second = (self.predict(with_sample(operation, sample, *kinds)) for sample in samples)
+            off, on = (self.predict(with_sample(operation, flag, bool)) for flag in (0, 1))
         except OperationFails:
             return True
-        return (_all_metas(first.result), first.written) != (_all_metas(second.result), second.written)
+        return (_all_metas(off.result), off.written) != (_all_metas(on.result), on.written)
+
+    def _takes_a_size(self, operation: Operation, sampled: Prediction) -> bool:
+        has_ints = any(each is int for each in operation.numbers)
+        other = self.predict(with_sample(operation, 2)) if has_ints else sampled
+        return (_all_metas(other.result), other.written) != (_all_metas(sampled.result), sampled.written)
 
     def _on_zeros(self, operation: Operation) -> Prediction | None:
         """A trial is only believed when nothing in it could depend on the zeros."""

@@ -31,6 +31,7 @@ _UNFUSED = {
     Trait.MAKES_JAGGED: "it makes a jagged tensor",
     Trait.RESHAPES_IN_PLACE: "it changes the shape of a tensor in place",
 }
+_MAY_BE_UNFUSED = frozenset({*_UNFUSED, Trait.NEEDS_ITEMS})
 
 
 def _spelling(target: Any, name: str) -> tuple[str, Any]:
@@ -87,7 +88,7 @@ class Recorder(Builder):
         node = self.emit(*_spelling(target, name), node_args, node_kwargs, behaviour, operands.nodes)
         self.writes.note(node, behaviour, tensors, predicted.written)
         is_unusual = behaviour.reads_data or predicted.written or behaviour.warns or operands.numbers
-        if is_unusual or not behaviour.traits.isdisjoint((*_UNFUSED, Trait.NEEDS_ITEMS)):
+        if is_unusual or not behaviour.traits.isdisjoint(_MAY_BE_UNFUSED):
             self._decide_fusing(node, predicted, operands)
         for position, meta in predicted.written.items():
             self._update(tensors[position], meta, node)

@@ -79,11 +79,11 @@ def _leave(space: Space, leaves: Value, preserve_rng_state: Value, context_fn: V
 
 def _check_put_back(space: Space, stores: list[Store]) -> None:
     """The backward pass runs the function again and stops it half way, so a `finally` or `with` must undo these."""
-    changed: dict[tuple[Obj, Value], Store] = {}
+    region, changed = space.graph.region, dict[tuple[Obj, Value], Store]()
     for store in stores:
         first = changed.setdefault(store.place, store)
-        made = {each.node for each in space.graph.region.tensors if first.step < each.born < store.step}
-        ops = [op for op in space.graph.notes.ops.values() if not made.isdisjoint(op.results)]
+        made = {each.node for each in region.tensors if first.step < each.born < store.step}
+        ops = [op for op in map(space.graph.notes.ops.get, region.graph.nodes) if op and made.intersection(op.results)]
         if space.force(store.value) is space.force(first.replaced) and all(_is_protected(space, op) for op in ops):
             del changed[store.place]
     for _, key in changed:

@@ -20,9 +20,8 @@ class _Copied(RuleState):
 
     def commit(self) -> None:
         if len(self.sources) > 1 and self.space.gate.probe(memory_owners, self.space.gate.pack(self.sources)):
-            raise BreakEarlier(
-                self.first_step, Unsupported("tensors that share memory are deep-copied", "Use `clone`.")
-            )
+            cause = Unsupported("tensors that share memory are deep-copied", "Use `clone`.")
+            raise BreakEarlier(self.first_step, cause)
 
 
 @function_rule("torch._tensor", "Tensor.__deepcopy__")

@@ -33,5 +33,7 @@ def _map(function: Callable[..., Any], xs: Any, others: Any) -> Any:
     return spec.unflatten(call_with_subgraphs("map_impl", (body,), lambda it, taken: (it, [*xs], [*taken]), results))
 
 
-for _op, _cls in ((_scan, "ScanOp"), (_associative_scan, "AssociativeScanOp"), (_map, "MapImpl")):
-    function_rule(f"torch._higher_order_ops.{_op.__name__[1:]}", f"{_cls}.__call__")(operator_traced_as(_op))
+_OPS = "torch._higher_order_ops"
+function_rule(f"{_OPS}.scan", "ScanOp.__call__")(operator_traced_as(_scan))
+function_rule(f"{_OPS}.associative_scan", "AssociativeScanOp.__call__")(operator_traced_as(_associative_scan))
+function_rule(f"{_OPS}.map", "MapImpl.__call__")(operator_traced_as(_map))
